@@ -1,0 +1,180 @@
+"""A node's shepherds: giving them steps, hearing exits, and adopting them after a crash."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rota.agent import cgroups, strays
+from rota.agent.condition import Watch
+from rota.agent.slot import Slot
+from rota.model.job import Cause, Exit, StepId
+from rota.model.messages import Exited, Forget, Launch, Packet, Report, Signal, Stop, Timing
+from rota.wire import spool
+
+log = logging.getLogger(__name__)
+
+IDLE_S = 5
+_GREETING_S = 5
+# When a whole machine goes down, its shepherds may be killed a moment before their agent.
+_LOSS_DELAY_S = 1
+
+
+class Flock:
+    def __init__(self, folder: Path, watch: Watch, report: Callable[[Report], None]) -> None:
+        self.folder, self.watch, self.report = folder, watch, report
+        self.busy: dict[StepId, Slot] = {}
+        self._idle: list[Slot] = []
+        self._cgroup = cgroups.granted_group()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def booked_gpus(self) -> set[int]:
+        running = (slot for slot in self.busy.values() if not slot.exit and slot.held is None)
+        return {index for slot in running for index in slot.gpus}
+
+    async def adopt(self) -> None:
+        """Take over what the last agent left."""
+        folders = list(self.folder.iterdir()) if self.folder.is_dir() else []
+        slots = [Slot(folder, lambda *_: None) for folder in folders]
+        for slot in slots:
+            with suppress(OSError):
+                slot.connect()
+        deadline = time.monotonic() + _GREETING_S
+        while any(s.link and not s.greeted for s in slots) and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)
+        for slot in slots:
+            slot.listener = self._hear
+            record = slot.read_record()
+            if record is None:
+                slot.discard()
+                continue
+            slot.step, slot.gpus = StepId(*record["step"]), record["gpus"]
+            self.busy[slot.step] = slot
+            if "exit" in record:
+                slot.exit = msgspec.convert(record["exit"], Exit)
+            elif slot.link is None:
+                detail = "its node went down while it ran"
+                self._spawn(self._bury(slot, record, Cause.INTERRUPTED, detail))
+
+    def obey(self, order: Launch | Signal | Stop | Timing | Packet | Forget) -> None:
+        slot = self.busy.get(order.step)
+        if isinstance(order, Launch):
+            if slot is None:
+                self._launch(order)
+        elif isinstance(order, Forget):
+            if slot and slot.exit:
+                del self.busy[order.step]
+                self._rest(slot)
+        elif slot:
+            slot.send(_plain(order))
+
+    def tidy(self) -> None:
+        """Let idle shepherds go, but keep one so that the next job starts at once."""
+        while len(self._idle) > 1 and time.monotonic() - self._idle[0].idle_since > IDLE_S:
+            self._idle.pop(0).discard()
+        with suppress(OSError):
+            self._rest(self._take())
+            self.watch.set_fault("")
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().discard()
+
+    def _take(self) -> Slot:
+        try:
+            return (
+                self._idle.pop()
+                if self._idle
+                else Slot.create(self.folder, self._cgroup, self._hear)
+            )
+        except OSError as error:
+            self.watch.set_fault(f"cannot start a shepherd: {error}")
+            raise
+
+    def _rest(self, slot: Slot) -> None:
+        slot.step = slot.exit = None
+        slot.idle_since = time.monotonic()
+        if slot.link:
+            self._idle.append(slot)
+        else:
+            slot.discard()
+
+    def _launch(self, launch: Launch) -> None:
+        try:
+            slot = self._take()
+        except OSError as error:
+            slot = Slot(self.folder / "none", self._hear)
+            slot.step, self.busy[launch.step] = launch.step, slot
+            self._end(slot, Exit(time.time(), cause=Cause.DECLINED, detail=str(error)))
+            return
+        slot.step, slot.gpus, self.busy[launch.step] = launch.step, launch.gpus, slot
+        if launch.gpu_locks:
+            slot.held = []
+            self._spawn(self._check_gpus(slot))
+        slot.send(_plain(launch))
+
+    async def _check_gpus(self, slot: Slot) -> None:
+        """Somebody may have taken a device since the last look."""
+        foreign = await self.watch.look()
+        orders, slot.held = slot.held or [], None
+        if foreign.keys() & slot.gpus:
+            self._end(slot, Exit(time.time(), cause=Cause.DECLINED, detail=spool.GPU_TAKEN))
+        elif not slot.exit:
+            for order in orders:
+                slot.send(order)
+
+    def _hear(self, slot: Slot, message: dict[str, Any] | None) -> None:
+        if message is None:
+            self._on_death(slot)
+        elif slot.step and message["type"] == "Packet":
+            self.report(Packet(slot.step, message["data"]))
+        elif message["type"] == "Exited":
+            self._end(slot, msgspec.convert(message["exit"], Exit))
+
+    def _on_death(self, slot: Slot) -> None:
+        if not slot.greeted:
+            self.watch.set_fault("shepherds die as they start; see the agent's log")
+        if slot.step is None:
+            self._idle.remove(slot)
+            slot.discard()
+        elif slot.exit is None:
+            record = slot.read_record()
+            if record is None or StepId(*record["step"]) != slot.step:
+                self._end(slot, Exit(time.time(), cause=Cause.DECLINED, detail="its shepherd died"))
+            elif "exit" in record:
+                self._end(slot, msgspec.convert(record["exit"], Exit))
+            else:
+                self._spawn(
+                    self._bury(slot, record, Cause.LOST, "the shepherd that watched it died")
+                )
+
+    async def _bury(self, slot: Slot, record: dict[str, Any], cause: Cause, detail: str) -> None:
+        log.warning("step %s: %s", slot.step, detail)
+        await asyncio.to_thread(strays.end_all, record, slot.folder / spool.CGROUP)
+        if cause is Cause.LOST:
+            await asyncio.sleep(_LOSS_DELAY_S)
+        self._end(slot, Exit(time.time(), (-9,), cause, detail))
+
+    def _end(self, slot: Slot, exit: Exit) -> None:
+        if slot.step is None or slot.exit:
+            return
+        slot.exit = exit
+        if exit.cause is Cause.DECLINED and slot.link and exit.detail != spool.GPU_TAKEN:
+            # The controller must hear this first, or it would send the job straight back.
+            self.watch.set_fault(exit.detail)
+        self.report(Exited(slot.step, exit))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+def _plain(order: msgspec.Struct) -> dict[str, Any]:
+    message: dict[str, Any] = msgspec.to_builtins(order, builtin_types=(bytes,))
+    return message

@@ -1,0 +1,82 @@
+"""NVIDIA GPUs: which there are, and who outside this cluster is using them."""
+
+import logging
+import re
+import socket
+from collections.abc import Iterable
+
+import psutil
+import pynvml
+
+from rota.model.errors import Refused
+from rota.model.node import Gpu
+from rota.wire.spool import gpu_lock_address
+
+log = logging.getLogger(__name__)
+
+_BRANDS = {"nvidia", "geforce", "tesla", "quadro"}
+
+
+def discover() -> tuple[Gpu, ...]:
+    """The devices in PCI order, which NVML's own numbering need not follow."""
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        log.info("no GPUs: %s", error)
+        return ()
+    found = []
+    for number in range(count):
+        try:
+            device = pynvml.nvmlDeviceGetHandleByIndex(number)
+            pci = pynvml.nvmlDeviceGetPciInfo(device)
+            name, uuid = pynvml.nvmlDeviceGetName(device), pynvml.nvmlDeviceGetUUID(device)
+            found.append(((pci.domain, pci.bus, pci.device), type_name(name), uuid))
+        except pynvml.NVMLError as error:
+            log.warning("leaving out GPU %d: %s", number, error)
+    return tuple(Gpu(index, name, uuid) for index, (_, name, uuid) in enumerate(sorted(found)))
+
+
+def type_name(product: str) -> str:
+    """`a100` for "NVIDIA A100-SXM4-80GB", and `rtx_4090` for "NVIDIA GeForce RTX 4090"."""
+    words = [word for word in re.findall("[a-z0-9]+", product.lower()) if word not in _BRANDS]
+    model = next((at for at, word in enumerate(words) if not word.isalpha()), len(words))
+    return "_".join(words[: model + 1])
+
+
+def choose(count: int | None, indexes: tuple[int, ...] | None, made_up: bool) -> tuple[Gpu, ...]:
+    """A node's GPUs. Nodes that share a machine, or claim more than it has, get made-up ones."""
+    real = () if made_up or count == 0 else discover()
+    if indexes is not None:
+        if count is not None and count > len(real):
+            real = tuple(map(Gpu, range(count)))
+        if missing := sorted(set(indexes) - {gpu.index for gpu in real}):
+            have = f"its GPUs are 0 to {len(real) - 1}" if real else "it has no GPUs"
+            raise Refused(f"this machine has no GPU {missing[0]}", have)
+        return tuple(gpu for gpu in real if gpu.index in indexes)
+    return real[:count] if (count or 0) <= len(real) else tuple(map(Gpu, range(count or 0)))
+
+
+def outside_users(gpus: Iterable[Gpu]) -> dict[int, str]:
+    """Who has each of these devices, none of which a job of ours holds. This can block."""
+    return {gpu.index: user for gpu in gpus if (user := _outside_user(gpu))}
+
+
+def _outside_user(gpu: Gpu) -> str | None:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        if probe.connect_ex(gpu_lock_address(gpu.uuid)) == 0:
+            return "booked by another Rota cluster on this machine"
+    try:
+        # Graphics processes do not count: a desktop always has some.
+        device = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+        users = pynvml.nvmlDeviceGetComputeRunningProcesses(device)
+    except pynvml.NVMLError_NotSupported:
+        return None
+    except pynvml.NVMLError as error:
+        return f"not answering ({error})"
+    if not users:
+        return None
+    try:
+        return f"in use by process {users[0].pid} of {psutil.Process(users[0].pid).username()}"
+    except psutil.Error:
+        return f"in use by process {users[0].pid}"

@@ -1,0 +1,24 @@
+"""Finding a step's processes. The shepherd is a subreaper, so all of them descend from it."""
+
+import os
+
+
+def below_us(cgroup_members: str | None) -> set[int]:
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        if stat := _read(f"/proc/{name}/stat"):
+            children.setdefault(int(stat.rpartition(b")")[2].split()[1]), []).append(int(name))
+    found = [os.getpid()]
+    for pid in found:
+        found += children.pop(pid, ())
+    # The cgroup also has those that were born or orphaned while we looked.
+    listed = map(int, _read(cgroup_members).split()) if cgroup_members else ()
+    return {*found, *listed} - {os.getpid()}
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""

@@ -1,0 +1,140 @@
+"""Starting a step's tasks, each in a session of its own."""
+
+from __future__ import annotations
+
+import os
+
+from rota.wire import limits, spool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from rota.agent.shepherd.streams import Streams
+    from rota.model.messages import Launch
+
+# The exit codes that Slurm gives for the same faults.
+CANNOT_EXECUTE, CANNOT_PREPARE = 2, -53
+_TASK_PID = b"SLURM_TASK_PID"
+
+
+class LaunchError(Exception):
+    """The job's own fault, such as a missing program. Another node would do no better."""
+
+    def __init__(
+        self, what: str, name: bytes, reason: str | None, code: int = CANNOT_PREPARE
+    ) -> None:
+        super().__init__(f"{what} {name[:1000].decode(errors='backslashreplace')}: {reason}")
+        self.code = code
+
+
+class Spawner:
+    _last_environment: tuple[bytes, dict[bytes, bytes]] = (b"", {})
+
+    def __init__(self, launch: Launch, mark: str, folder: str, own_limits: bytes) -> None:
+        self.launch = launch
+        self.environment = self._parse(launch.environment) | {spool.MARK.encode(): mark.encode()}
+        self.argv = list(launch.argv)
+        if launch.script is not None:
+            self.argv[:1] = *_interpreter(launch.script), _save(launch.script, folder)
+        # posix_spawn is twice as fast as fork, but can set up nothing that needs the child's pid,
+        # a terminal or limits other than ours.
+        self.must_fork = (
+            launch.script is None
+            or _TASK_PID in launch.script
+            or launch.limits not in (own_limits, b"")
+        )
+
+    @classmethod
+    def _parse(cls, environment: bytes) -> dict[bytes, bytes]:
+        if cls._last_environment[0] != environment:
+            entries = (entry.partition(b"=") for entry in environment.split(b"\0"))
+            cls._last_environment = environment, {name: value for name, _, value in entries if name}
+        return cls._last_environment[1]
+
+    def enter_directory(self) -> None:
+        os.umask(self.launch.umask)
+        try:
+            os.chdir(self.launch.directory)
+        except OSError as error:
+            what = "cannot enter the working directory"
+            raise LaunchError(what, self.launch.directory, error.strerror) from None
+
+    def spawn(self, task: dict[str, Any], streams: Streams) -> int:
+        files = streams.connect(task)
+        environment = self.environment | task["variables"]
+        try:
+            program = self._find(self.argv[0])
+            if self.must_fork:
+                return self._fork(program, environment, files)
+            actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(files)]
+            return os.posix_spawn(
+                program, self.argv, environment, file_actions=actions, setsid=True
+            )
+        except BlockingIOError:
+            raise  # The node has run out of processes.
+        except OSError as error:
+            name = (
+                self.argv[0]
+                if self.launch.script is None
+                else b"bad interpreter(%s)" % self.argv[0]
+            )
+            raise LaunchError("execve():", name, error.strerror, CANNOT_EXECUTE) from None
+
+    def _find(self, name: bytes) -> bytes:
+        if b"/" not in name:
+            for folder in self.launch.search_path.split(b":"):
+                path = os.path.join(folder, name)
+                if os.access(path, os.X_OK) and not os.path.isdir(path):
+                    return path
+        return name or b"/"
+
+    def _fork(self, program: bytes, environment: dict[bytes, bytes], files: list[int]) -> int:
+        failure, report = os.pipe()
+        with open(failure, "rb", buffering=0) as failures:
+            with open(report, "wb", buffering=0):
+                if not (pid := os.fork()):
+                    self._become(program, environment, files, report)
+            number = int(failures.read() or 0)
+        if number:
+            raise OSError(number, os.strerror(number))
+        return pid
+
+    def _become(
+        self, program: bytes, environment: dict[bytes, bytes], files: list[int], report: int
+    ) -> NoReturn:
+        try:
+            if self.launch.terminal and os.isatty(files[0]):
+                os.login_tty(os.dup(files[0]))
+            else:
+                os.setsid()
+            for target, fd in enumerate(files):
+                os.dup2(fd, target)
+            environment[_TASK_PID] = b"%d" % os.getpid()
+            limits.adopt(self.launch.limits)
+            os.execve(program, self.argv, environment)
+        except OSError as error:
+            os.write(report, b"%d" % (error.errno or 1))
+        finally:
+            os._exit(CANNOT_EXECUTE)
+
+
+def _interpreter(script: bytes) -> list[bytes]:
+    """The `#!` line. Running it ourselves works even where the spool forbids execution."""
+    return script[2:4096].partition(b"\n")[0].strip().split(maxsplit=1) or [b""]
+
+
+def _save(script: bytes, folder: str) -> bytes:
+    path = os.fsencode(os.path.join(folder, spool.SCRIPT))
+    try:
+        os.unlink(path)  # The last job may have changed or linked it.
+    except FileNotFoundError:
+        pass
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+    try:
+        os.fchmod(fd, 0o700)
+        while script:
+            script = script[os.write(fd, script) :]
+    finally:
+        os.close(fd)
+    return path

@@ -1,0 +1,56 @@
+"""The table of all commands, and the choice of one."""
+
+import difflib
+from dataclasses import replace
+
+from rota import __version__
+from rota.cli import cluster, completion, foreground, internal, jobs, shims
+from rota.cli.output import JSON
+from rota.controller.call import Call
+from rota.slurm.command import Command
+from rota.slurm.commands import SLURM_COMMANDS
+from rota.slurm.sbatch import SBATCH
+from rota.slurm.srun import SRUN
+
+_SUBMIT = replace(
+    SBATCH, name="submit", options=[*SBATCH.options, JSON], is_slurm=False, unreachable=""
+)
+_RUN = replace(SRUN, name="run", is_slurm=False, unreachable="")
+
+SECTIONS = {
+    "Jobs": [_RUN, _SUBMIT, *jobs.COMMANDS],
+    "Cluster": [*cluster.COMMANDS, *foreground.COMMANDS],
+    "Set-up": [shims.SHIMS, completion.command(lambda: PUBLIC)],
+    "Slurm's commands": SLURM_COMMANDS,
+}
+PUBLIC: list[Command] = [command for section in SECTIONS.values() for command in section]
+COMMANDS = {command.name: command for command in (*PUBLIC, *internal.COMMANDS)}
+
+
+def _overview() -> list[str]:
+    lines = [
+        "Usage: rota COMMAND [OPTIONS]",
+        "",
+        "Rota runs jobs on a machine or a cluster. Try `rota run hostname`.",
+    ]
+    for title, commands in SECTIONS.items():
+        lines += ["", f"{title}:", *(f"  {c.name:12}{c.summary}" for c in commands)]
+    return [*lines, "", "`rota COMMAND --help` says more about each."]
+
+
+async def dispatch(call: Call) -> int:
+    if call.argv[0] == "help" and call.argv[1:]:
+        call.argv = [call.argv[1], "--help"]
+    name = call.argv[0]
+    if name in COMMANDS:
+        return await COMMANDS[name].execute(call)
+    if name in ("help", "--help", "-h"):
+        call.say(*_overview())
+    elif name in ("version", "--version", "-V"):
+        call.say(f"rota {__version__}")
+    else:
+        near = difflib.get_close_matches(name, [command.name for command in PUBLIC], n=1)
+        hint = f"did you mean {near[0]!r}?" if near else "`rota --help` lists them"
+        call.warn(f"rota: error: there is no command {name!r}; {hint}")
+        return 2
+    return 0

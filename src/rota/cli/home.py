@@ -1,0 +1,102 @@
+"""The cluster's folder: who may use it, and the settings in it."""
+
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from rota.client.home import short_hostname
+from rota.model.config import Config, parse_config
+from rota.model.errors import Refused
+
+CONFIG, STORE, AGENTS_SOCKET = "rota.toml", "rota.db", "agents.sock"
+_SETTINGS, _OWNER = "up.json", "host"
+
+
+class Settings(msgspec.Struct, omit_defaults=True):
+    """The flags of `rota up`, which are remembered."""
+
+    nodes: int | None = None
+    cpus: int | None = None
+    memory_mb: int | None = None
+    gpus: int | None = None
+    gpu_ids: tuple[int, ...] | None = None
+
+    @property
+    def node_names(self) -> list[str]:
+        return [f"n{n + 1}" for n in range(self.nodes)] if self.nodes else [short_hostname()]
+
+
+def claim(home: Path) -> None:
+    """Make the folder private, and this host's alone until `release`."""
+    if ":" in str(home):
+        raise Refused(f"{home} cannot go on a job's PATH", "choose a ROTA_HOME without ':'")
+    home.mkdir(parents=True, exist_ok=True)
+    info = home.stat()
+    if info.st_uid != os.geteuid():
+        raise Refused(f"{home} belongs to another user", "set ROTA_HOME to a folder of your own")
+    if set(os.listdir(home)) <= {CONFIG} and not info.st_mode & stat.S_ISVTX:
+        home.chmod(0o700)
+    if home.stat().st_mode & 0o022:
+        raise Refused(
+            f"other users can write to {home}", "set ROTA_HOME to a folder for Rota alone"
+        )
+    # Making a symbolic link is atomic even on NFS, where locks may not reach other hosts.
+    with suppress(FileExistsError):
+        (home / _OWNER).symlink_to(short_hostname())
+    if (owner := os.readlink(home / _OWNER)) != short_hostname():
+        raise Refused(
+            f"the cluster in {home} is in use on the host {owner}",
+            f"run `rota down` there or, if that host is gone or renamed, remove {home / _OWNER}",
+        )
+
+
+def release(home: Path) -> None:
+    (home / _OWNER).unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusive(home: Path) -> Iterator[None]:
+    """One `rota up`, `down` or `restart` at a time."""
+    os.umask(0o077)
+    try:
+        claim(home)
+        with open(home / "up.lock", "w") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            claim(home)  # A `rota down` ahead of us has released it.
+            yield
+    except OSError as error:
+        raise Refused(f"{error.filename or home}: {error.strerror}") from None
+
+
+def read_config(home: Path) -> Config:
+    path = home / CONFIG
+    try:
+        return parse_config(path.read_bytes()) if path.exists() else Config()
+    except (Refused, OSError) as error:
+        raise Refused(f"{path}: {error}") from None
+
+
+def read_settings(home: Path) -> Settings:
+    path = home / _SETTINGS
+    return msgspec.json.decode(path.read_bytes(), type=Settings) if path.exists() else Settings()
+
+
+def write_settings(home: Path, settings: Settings) -> None:
+    write_atomically(home / _SETTINGS, msgspec.json.encode(settings), 0o600)
+
+
+def write_atomically(path: Path, data: bytes, mode: int) -> None:
+    if path.is_file() and path.read_bytes() == data:
+        return
+    draft = path.with_name(f".{path.name}.new")
+    with open(draft, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fchmod(file.fileno(), mode)
+        os.fsync(file.fileno())
+    draft.replace(path)

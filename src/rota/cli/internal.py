@@ -1,0 +1,92 @@
+"""What `rota up` and `rota down` ask of the controller. Users do not call these."""
+
+import asyncio
+from functools import partial
+
+from rota.cli.output import print_object
+from rota.controller.call import Call
+from rota.engine import control, nodes
+from rota.engine.cluster import Cluster
+from rota.model.errors import Refused
+from rota.model.job import ACTIVE, LIVE, State
+from rota.model.units import counted
+from rota.slurm.command import Arguments, Command, Failure
+from rota.slurm.getopt import Option
+
+_STOP_MARGIN_S = 30
+
+
+async def _describe(call: Call, _args: Arguments) -> None:
+    service = call.service
+    await service.change(lambda _: None)  # Inventories that have arrived are then in effect.
+    peers, jobs = service.agents.peers, service.cluster.jobs.values()
+    described = {
+        name: {
+            "pid": peers[name].pid if host.online and name in peers else None,
+            "cpus": host.node.machine.cpus,
+            "memory_mb": host.node.machine.memory_mb,
+            "gpus": len(host.node.machine.gpus),
+            "fault": host.health.fault,
+        }
+        for name, host in service.cluster.hosts.named.items()
+    }
+    running = sum(job.state in ACTIVE for job in jobs)
+    pending = sum(len(job.indexes or "1") for job in jobs if job.state is State.PENDING)
+    print_object(call, {"nodes": described, "running": running, "pending": pending})
+
+
+async def _keep_only(call: Call, args: Arguments) -> None:
+    def remove(cluster: Cluster) -> None:
+        nodes.remove(cluster, [name for name in cluster.hosts.named if name not in args.operands])
+
+    try:
+        await call.service.change(remove)
+    except Refused as refusal:
+        raise Failure(str(refusal)) from None
+
+
+async def _resume(call: Call, _args: Arguments) -> None:
+    call.service.paused = False
+    await call.service.change(lambda _: None)
+
+
+async def _quiesce(call: Call, args: Arguments) -> None:
+    """Leave no job running, and start no more."""
+    service = call.service
+
+    def stop(cluster: Cluster) -> list[int]:
+        running = [job for job in cluster.jobs.values() if job.state in ACTIVE]
+        if "cancel" not in args and (
+            unfinished := [j for j in running if j.state is State.RUNNING]
+        ):
+            ids = ", ".join(job.label for job in unfinished[:5]) + ", ..." * (len(unfinished) > 5)
+            problem = f"{counted(len(unfinished), 'job')} still running ({ids})"
+            raise Refused(problem, "wait, or use `rota down --cancel`")
+        # A waiting srun cannot outlast its cluster; waiting batch jobs are kept.
+        for job in list(cluster.jobs.values()):
+            if job.state is State.RUNNING or (job.state in LIVE and not job.spec.is_batch):
+                control.cancel(cluster, job, call.uid)
+        return [job.id for job in running]
+
+    def has_stopped(job_id: int, cluster: Cluster) -> bool:
+        return job_id not in cluster.jobs or cluster.jobs[job_id].state not in ACTIVE
+
+    service.paused = True
+    try:
+        async with asyncio.timeout(service.config.cluster.kill_after + _STOP_MARGIN_S):
+            for job_id in await service.change(stop):
+                await service.until(job_id, partial(has_stopped, job_id))
+    except (Refused, TimeoutError, asyncio.CancelledError) as error:
+        service.paused = False
+        service.post(lambda _: None)
+        raise Failure(
+            str(error) or "some processes do not die; `rota jobs` shows their jobs"
+        ) from None
+
+
+COMMANDS = [
+    Command("_describe", "", "", [], _describe),
+    Command("_keep-only", "", "NODE...", [], _keep_only),
+    Command("_resume", "", "", [], _resume),
+    Command("_quiesce", "", "", [Option("--cancel")], _quiesce),
+]

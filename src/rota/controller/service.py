@@ -1,0 +1,213 @@
+"""The turn: apply waiting changes to the engine, commit, and only then reply and launch.
+
+A turn runs without a pause, so between turns the engine holds exactly what is on disk and may be
+read freely. After any failure the engine is thrown away and loaded again.
+"""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rota.controller.agents import Agents
+from rota.controller.launch import Launcher
+from rota.engine import control, scheduler
+from rota.engine.cluster import Cluster, Output
+from rota.model.config import Config
+from rota.model.dependency import Dependency, Kind
+from rota.model.errors import Code, Refused
+from rota.model.job import LIVE, Job, Step
+from rota.store.history import History
+from rota.store.store import Deposed, Store
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_RECOVERY_PAUSE_S = 0.25
+_MAX_SLEEP_S = 60  # The wall clock can jump, as when a laptop wakes.
+
+
+@dataclass(slots=True)
+class Change:
+    apply: Callable[[Cluster], Any]
+    reply: asyncio.Future[Any] | None = None
+    blobs: Mapping[bytes, bytes] = field(default_factory=dict)
+
+
+class Service:
+    def __init__(self, home: Path, store_path: Path, config: Config, paused: bool = False) -> None:
+        self.home, self.config, self.paused = home, config, paused
+        self.stopping = asyncio.Event()
+        self.attendants: set[bytes] = set()  # the keys of the sruns that are connected
+        self.store, self.history = Store(store_path), History(store_path)
+        self.cluster = self._load()
+        self.agents = Agents(self, Launcher(home, self.store))
+        self._loop = asyncio.get_running_loop()
+        self._changes: list[Change] = []
+        self._watchers: defaultdict[int, set[asyncio.Future[None]]] = defaultdict(set)
+        self._strikes: Counter[int] = Counter()
+        self._alarm: tuple[float, asyncio.TimerHandle] | None = None
+
+    async def change(self, apply: Callable[[Cluster], T], blobs: Mapping[bytes, bytes] = {}) -> T:
+        """Run `apply` in the next turn, and return its result once that is on disk.
+
+        It runs again on a fresh engine if another change fails, so it must find its jobs itself.
+        """
+        reply: asyncio.Future[T] = self._loop.create_future()
+        self._enqueue(Change(apply, reply, blobs))
+        return await reply
+
+    def post(self, apply: Callable[[Cluster], object]) -> None:
+        """The same for a change that nobody waits for."""
+        self._enqueue(Change(apply))
+
+    async def until(self, job_id: int, reached: Callable[[Cluster], object]) -> None:
+        """Wait for a condition that only a change to this job or array can bring about."""
+        while not reached(self.cluster):
+            changed = self._loop.create_future()
+            self._watchers[job_id].add(changed)
+            try:
+                await changed
+            finally:
+                watchers = self._watchers[job_id]
+                watchers.discard(changed)
+                if not watchers:
+                    del self._watchers[job_id]
+
+    async def stored_jobs(self, ids: Iterable[int]) -> list[Job]:
+        return await asyncio.to_thread(self.history.jobs, list(ids))
+
+    async def stored_steps(self, job_id: int) -> list[Step]:
+        return (await asyncio.to_thread(self.history.steps, [job_id]))[job_id]
+
+    async def finished_jobs(self, dependency: Dependency) -> list[Job]:
+        """What the engine must recall in order to judge a new dependency."""
+        ids = {
+            c.job
+            for c in dependency.conditions
+            if c.task is not None
+            or c.kind is Kind.AFTER_CORRESPONDING
+            or not self.cluster.is_live(c.job)
+        }
+        return [job for job in await self.stored_jobs(ids) if job.state not in LIVE] if ids else []
+
+    def _enqueue(self, change: Change) -> None:
+        if not self._changes:
+            self._loop.call_soon(self._turn)
+        self._changes.append(change)
+
+    def _turn(self) -> None:
+        changes, self._changes = self._changes, []
+        if self.stopping.is_set():
+            return
+        if self._attempt(changes, start_jobs=not self.paused):
+            # One at a time, so that only the guilty change fails.
+            for change in changes:
+                if (error := self._attempt([change], start_jobs=False)) and change.reply:
+                    _settle(change.reply, _as_refusal(error))
+            self._loop.call_later(_RECOVERY_PAUSE_S, self.agents.welcome_all)
+        self._set_alarm()
+
+    def _attempt(self, changes: list[Change], start_jobs: bool) -> Exception | None:
+        cluster = self.cluster
+        cluster.now = time.time()
+        try:
+            results = [self._apply(change) for change in changes]
+            scheduler.advance(cluster, start_jobs and not self.paused)
+            output = cluster.take_output()
+            if output.changes:
+                accepted = (
+                    c for c, r in zip(changes, results, strict=True) if not isinstance(r, Refused)
+                )
+                blobs = {key: data for change in accepted for key, data in change.blobs.items()}
+                self.store.commit(output.changes, blobs)
+        except Deposed:
+            log.critical("another controller has taken over the store")
+            self.stopping.set()
+            return None
+        except Exception as error:
+            self._recover(error)
+            return error
+        self._publish(output)
+        for change, result in zip(changes, results, strict=True):
+            if change.reply:
+                _settle(change.reply, result)
+        return None
+
+    def _apply(self, change: Change) -> object:
+        self.cluster.culprit = None
+        try:
+            return change.apply(self.cluster)
+        except Refused as refusal:
+            return refusal
+
+    def _publish(self, output: Output) -> None:
+        self.agents.carry_out(output.effects)
+        if self._watchers:
+            jobs = output.changes.jobs.values()
+            for job_id in self._watchers.keys() & {
+                i for job in jobs for i in (job.id, job.array_id)
+            }:
+                for changed in self._watchers[job_id]:
+                    _settle(changed, None)
+
+    def _load(self) -> Cluster:
+        now = time.time()
+        return Cluster(self.config, self.store.load(now - self.config.cluster.keep_finished), now)
+
+    def _recover(self, error: Exception) -> None:
+        log.error("a turn failed, so the state is being loaded again", exc_info=error)
+        culprit = None if isinstance(error, sqlite3.Error) else self.cluster.culprit
+        try:
+            self.cluster = self._load()
+        except Exception:
+            log.critical("the store cannot be read", exc_info=True)
+            self.stopping.set()
+            raise
+        if culprit is not None:
+            self._strikes[culprit] += 1
+            if self._strikes[culprit] == 2:
+                del self._strikes[culprit]
+                self.post(lambda cluster: control.quarantine(cluster, culprit, repr(error)))
+
+    def _set_alarm(self) -> None:
+        wake_at = self.cluster.next_wake_at()
+        if wake_at is None or (self._alarm and self._alarm[0] <= wake_at):
+            return
+        if self._alarm:
+            self._alarm[1].cancel()
+        delay_s = min(_MAX_SLEEP_S, max(0.01, wake_at - time.time()))
+        self._alarm = wake_at, self._loop.call_later(delay_s, self._wake)
+
+    def _wake(self) -> None:
+        self._alarm = None
+        self.post(lambda _: None)
+
+
+def _settle(future: asyncio.Future[Any], result: object) -> None:
+    if future.done():
+        return
+    if isinstance(result, Refused):
+        future.set_exception(result)
+    else:
+        future.set_result(result)
+
+
+def _as_refusal(error: Exception) -> Refused:
+    if isinstance(error, sqlite3.Error):
+        return Refused(
+            f"the controller could not write to its store ({error})",
+            "nothing was changed",
+            Code.NOT_SAVED,
+        )
+    return Refused(
+        f"Rota failed on this request ({error!r})",
+        "nothing was changed; see the controller's log",
+        Code.NOT_SAVED,
+    )

@@ -1,0 +1,276 @@
+"""The engine's state: the records, and indexes over them.
+
+Every index follows from the records. A job enters them in `_index` and leaves them in `withdraw`,
+so a cluster loaded from the store is the same as the one that wrote it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from sortedcontainers import SortedList
+
+from rota.engine.family import Family
+from rota.engine.hosts import Hosts
+from rota.engine.shape import Shape
+from rota.engine.timeline import FOREVER
+from rota.model.config import Config
+from rota.model.dependency import Kind, Verdict
+from rota.model.indexes import Indexes
+from rota.model.job import ACTIVE, LIVE, Event, Job, Run, State, Step
+from rota.model.messages import Order
+from rota.model.node import Node
+from rota.model.records import Changes, Snapshot
+from rota.model.spec import Request
+
+_MAX_CACHED_SHAPES = 20_000
+
+Rank = tuple[int, int, bool, int]
+
+
+class Start(NamedTuple):
+    """Launch a step's part on a node. The controller adds the script and environment."""
+
+    job: Job
+    run: Run
+    step: Step
+
+
+@dataclass(slots=True)
+class Output:
+    """What the caller must store, and then carry out."""
+
+    changes: Changes = field(default_factory=Changes)
+    effects: list[tuple[str, Start | Order]] = field(default_factory=list)
+
+
+class Cluster:
+    def __init__(self, config: Config, snapshot: Snapshot, now: float) -> None:
+        self.config, self.now, self.next_id = config, now, snapshot.next_id
+        self.output = Output()
+        self.hosts = Hosts()
+        self.jobs: dict[int, Job] = {}
+        self.steps: defaultdict[int, dict[int, Step]] = defaultdict(dict)  # live ones, by job
+        self.keyed: dict[bytes, int] = {}
+        self.families: dict[int, Family] = {}
+        self.ready: SortedList[Rank] = SortedList()
+        self.namesakes: defaultdict[tuple[int, str], dict[int, Job]] = defaultdict(dict)
+        # Pending jobs, by the job and task that they wait for, or by name for singletons.
+        self.dependents: dict[int | tuple[int, str], dict[int | None, set[int]]] = {}
+        self.stirred: list[Job] = []  # changed in a way that their dependents have yet to see
+        self.needs_pass = True
+        self.culprit: int | None = None  # the job to blame for an exception
+        self._begins: list[tuple[float, int]] = []
+        self._expiries: list[tuple[float, int]] = []
+        self._shapes: dict[tuple[Request, str], Shape] = {}
+
+        for node in snapshot.nodes:
+            self.hosts.put(node)
+        self.recall(snapshot.jobs)
+        for step in snapshot.steps:
+            self.steps[step.id.job][step.id.number] = step
+
+    def take_output(self) -> Output:
+        output, self.output = self.output, Output()
+        output.changes.next_id = self.next_id
+        return output
+
+    def new_id(self) -> int:
+        self.next_id += 1
+        return self.next_id - 1
+
+    def recall(self, jobs: Iterable[Job]) -> None:
+        """Take in stored records."""
+        for job in jobs:
+            if job.id not in self.jobs:
+                self._index(job)
+
+    def file(self, job: Job, event: str = "", detail: str = "") -> None:
+        """Take in a job that is new, or was withdrawn to be changed."""
+        self._index(job)
+        self.record(job, event, detail)
+
+    def record(self, job: Job, event: str = "", detail: str = "") -> None:
+        """Note a change that no index depends on."""
+        self.output.changes.jobs[job.id] = job
+        if event:
+            self.output.changes.events.append(Event(job.id, self.now, event, detail))
+
+    def record_step(self, step: Step) -> None:
+        self.output.changes.steps[step.id] = step
+
+    def record_node(self, name: str, node: Node | None) -> None:
+        self.output.changes.nodes[name] = node
+        self._shapes.clear()
+        self.needs_pass = True
+
+    def send(self, node: str, effect: Start | Order) -> None:
+        # What an absent node misses follows from its inventory when it returns.
+        if self.hosts.named[node].online:
+            self.output.effects.append((node, effect))
+
+    def _index(self, job: Job) -> None:
+        self.jobs[job.id] = job
+        self.needs_pass = True
+        if job.key:
+            self.keyed[job.key] = job.id
+        if job.array_id is not None:
+            if job.array_id not in self.families:
+                self.families[job.array_id] = Family()
+            self.families[job.array_id].add(job)
+        if job.state not in LIVE:
+            heappush(self._expiries, (job.ended_at or 0.0, job.id))
+            return
+        self.namesakes[job.spec.uid, job.spec.name][job.id] = job
+        if job.run and job.state in ACTIVE:
+            self.hosts.book(job.id, job.run.shares, job.deadline or FOREVER)
+            return
+        for target, task in _awaited(job):
+            self.dependents.setdefault(target, {}).setdefault(task, set()).add(job.id)
+        begin_at = earliest_begin(job)
+        if begin_at is None or begin_at > self.now:
+            job.eligible_at = None
+            if begin_at:
+                heappush(self._begins, (begin_at, job.id))
+        else:
+            job.eligible_at = job.eligible_at or self.now
+            self.ready.add(rank(job))
+
+    def withdraw(self, job: Job) -> None:
+        """Take a job out of the indexes, and its resources back. Call this before changing it."""
+        if job.array_id is not None:
+            self.families[job.array_id].remove(job)
+        if job.state not in LIVE:
+            return
+        name = job.spec.uid, job.spec.name
+        del self.namesakes[name][job.id]
+        if not self.namesakes[name]:
+            del self.namesakes[name]
+        if job.state in ACTIVE:
+            self.hosts.release(job.id)
+            return
+        if job.eligible_at is not None:
+            self.ready.remove(rank(job))
+        for target, task in _awaited(job):
+            by_task = self.dependents[target]
+            by_task[task].remove(job.id)
+            if not by_task[task]:
+                del by_task[task]
+            if not by_task:
+                del self.dependents[target]
+
+    def carve(self, job: Job, wanted: Indexes) -> Job:
+        """Give some of an array's waiting tasks a record of their own. The last keep the old id."""
+        assert job.indexes
+        taken, left = job.indexes.partition(wanted)
+        if left:
+            job.indexes = left
+            self.record(job)
+            dependency = job.dependency and replace(
+                job.dependency, conditions=[replace(c) for c in job.dependency.conditions]
+            )
+            job = replace(job, id=self.new_id(), key=b"", dependency=dependency)
+        else:
+            self.withdraw(job)
+        job.task, job.indexes = (taken.first, None) if len(taken) == 1 else (None, taken)
+        self.file(job)
+        return job
+
+    def in_order(self) -> Iterator[Job]:
+        """Ready jobs by priority, then arrival. Any of them may be started along the way."""
+        after = None
+        while found := next(self.ready.irange(after, inclusive=(False, True)), None):
+            after = found
+            yield self.jobs[found[-1]]
+
+    def is_throttled(self, job: Job) -> bool:
+        throttle = job.spec.array and job.spec.array.throttle
+        return bool(throttle and job.array_id and self.families[job.array_id].active >= throttle)
+
+    def knows(self, job_id: int) -> bool:
+        return job_id in self.jobs or job_id in self.families
+
+    def is_live(self, job_id: int) -> bool:
+        """Whether the job, or any task of the array, has yet to finish."""
+        if family := self.families.get(job_id):
+            return family.is_live
+        return job_id in self.jobs and self.jobs[job_id].state in LIVE
+
+    def shape(self, request: Request, queue: str) -> Shape:
+        shape = self._shapes.get((request, queue))
+        if shape is None:
+            if len(self._shapes) >= _MAX_CACHED_SHAPES:
+                self._shapes.clear()
+            allowed = self.queue_nodes(queue) & ~self.hosts.select(request.excluded_nodes)
+            required = self.hosts.select(request.required_nodes)
+            if required.bit_count() < len(request.required_nodes):
+                allowed = 0
+            elif required.bit_count() > (request.max_nodes or request.nodes or FOREVER):
+                # More nodes are named than are wanted, so the list is a choice.
+                allowed, required = allowed & required, 0
+            shape = Shape(request, self.hosts.timeline.kinds, allowed, required)
+            self._shapes[request, queue] = shape
+        return shape
+
+    def queue_nodes(self, queue: str) -> int:
+        if queue not in self.config.queues:
+            return 0
+        names = self.config.queues[queue].nodes
+        return self.hosts.select(self.hosts.named if names is None else names)
+
+    def pass_time(self) -> None:
+        """Wake the jobs whose begin time has come, and forget those that finished long ago."""
+        while self._begins and self._begins[0][0] <= self.now:
+            job = self.jobs.get(heappop(self._begins)[1])
+            if job and job.state is State.PENDING and job.eligible_at is None:
+                self.withdraw(job)
+                self.file(job)
+        horizon = self.now - self.config.cluster.keep_finished
+        while self._expiries and self._expiries[0][0] < horizon:
+            ended_at, job_id = heappop(self._expiries)
+            if (job := self.jobs.get(job_id)) and job.ended_at == ended_at:
+                self._expire(job)
+
+    def next_wake_at(self) -> float | None:
+        times = [begin_at for begin_at, _ in self._begins[:1]]
+        # Late by a few seconds, so that one turn forgets many jobs.
+        times += [at + self.config.cluster.keep_finished + 5 for at, _ in self._expiries[:1]]
+        return min(times, default=None)
+
+    def _expire(self, job: Job) -> None:
+        leaving = [job]
+        if job.array_id is not None:
+            family = self.families[job.array_id]
+            family.expired[job.id] = job
+            if len(family.expired) == len(family.records):
+                leaving = list(self.families.pop(job.array_id).records.values())
+            elif job.state is State.COMPLETED:
+                family.remove(job)
+            else:
+                return
+        for gone in leaving:
+            del self.jobs[gone.id]
+            self.keyed.pop(gone.key, None)
+
+
+def rank(job: Job) -> Rank:
+    return -job.priority, job.array_id or job.id, job.indexes is not None, job.id
+
+
+def earliest_begin(job: Job) -> float | None:
+    """When a pending job may start, or None while a hold or a dependency keeps it."""
+    if job.hold or (job.dependency and job.dependency.verdict is not Verdict.MET):
+        return None
+    return max(job.spec.begin_at or 0.0, job.dependency.met_at if job.dependency else 0.0)
+
+
+def _awaited(job: Job) -> Iterable[tuple[int | tuple[int, str], int | None]]:
+    if not job.dependency:
+        return ()
+    return {
+        ((job.spec.uid, job.spec.name), None) if c.kind is Kind.SINGLETON else (c.job, c.task)
+        for c in job.dependency.conditions
+    }

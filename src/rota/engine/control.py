@@ -1,0 +1,179 @@
+"""What users do to jobs once they are submitted."""
+
+from collections.abc import Callable, Iterable, Sequence
+from signal import SIGKILL
+from typing import Any
+
+from msgspec.structs import replace
+
+from rota.engine import admission, dependencies, lifecycle
+from rota.engine.cluster import Cluster
+from rota.model.dependency import Dependency
+from rota.model.errors import Code, Refused
+from rota.model.job import ACTIVE, BATCH_STEP, LIVE, Job, State, Step
+from rota.model.messages import Signal
+from rota.model.selector import Selector
+
+_PENDING_ONLY = {"request", "queues", "begin_at", "account", "qos"}
+
+
+def find(cluster: Cluster, selector: Selector) -> list[Job]:
+    """The records in memory that hold any of the selected tasks."""
+    family = cluster.families.get(selector.job)
+    if family is None:
+        job = cluster.jobs.get(selector.job)
+        return [job] if job and selector.matches(job) else []
+    if selector.tasks and len(selector.tasks) == 1:
+        job = family.find(selector.tasks.first)
+        return [job] if job else []
+    return [job for _, job in sorted(family.records.items()) if selector.matches(job)]
+
+
+def for_each(
+    cluster: Cluster, selectors: Iterable[Selector], action: Callable[[Cluster, Job], object]
+) -> list[tuple[Selector, Refused]]:
+    """Act on many jobs, and return the selectors for which no task could be acted on."""
+    failures = []
+    for selector in selectors:
+        jobs, refusals = find(cluster, selector), []
+        for job in jobs:
+            if selector.tasks and job.indexes and job.state is State.PENDING:
+                job = cluster.carve(job, selector.tasks)
+            try:
+                action(cluster, job)
+            except Refused as refusal:
+                refusals.append(refusal)
+        if len(refusals) == len(jobs):
+            unknown = Refused(f"job {selector} is not in the queue", code=Code.UNKNOWN_JOB)
+            failures.append((selector, refusals[0] if refusals else unknown))
+    return failures
+
+
+def require_live(job: Job) -> None:
+    if job.state not in LIVE:
+        raise Refused(f"job {job.label} has already finished", code=Code.FINISHED)
+
+
+def _require_pending(job: Job) -> None:
+    require_live(job)
+    if job.state is not State.PENDING:
+        raise Refused(f"job {job.label} has already started", code=Code.NOT_PENDING)
+
+
+def cancel(cluster: Cluster, job: Job, uid: int, grace_s: float | None = None) -> None:
+    require_live(job)
+    if job.run and job.run.outcome not in (None, State.PENDING, State.REQUEUED, State.NODE_FAIL):
+        # It is ending anyway, and the first cause stands.
+        if grace_s is not None:
+            lifecycle.wind_up(cluster, job, job.run.outcome or State.CANCELLED, grace_s)
+        return
+    job.cancelled_by = uid
+    cluster.record(job, "cancel", f"by uid {uid}")
+    if job.state is State.PENDING:
+        job.reason = job.hold
+        lifecycle.finish(cluster, job, State.CANCELLED)
+    else:
+        lifecycle.wind_up(cluster, job, State.CANCELLED, grace_s)
+
+
+def signal(cluster: Cluster, job: Job, number: int, script: bool, steps: bool) -> None:
+    """Signal the batch script, the steps or, given both, every process of the job."""
+    require_live(job)
+    if job.state is State.PENDING:
+        raise Refused(f"job {job.label} has not started", code=Code.NOT_RUNNING)
+    chosen = [
+        step
+        for step in cluster.steps[job.id].values()
+        if (script if step.id.number == BATCH_STEP else steps)
+    ]
+    for step in chosen:
+        _require_reachable(cluster, step)
+    for step in chosen:
+        signal_step(cluster, step, number, to_children=steps)
+    cluster.record(job, "signal", str(number))
+
+
+def signal_step(cluster: Cluster, step: Step, number: int, to_children: bool = True) -> None:
+    if number == SIGKILL:
+        lifecycle.stop_step(cluster, step, grace_s=0)
+        return
+    _require_reachable(cluster, step)
+    for share in step.shares:
+        cluster.send(share.node, Signal(step.id, number, to_children))
+
+
+def _require_reachable(cluster: Cluster, step: Step) -> None:
+    for share in step.shares:
+        if not cluster.hosts.named[share.node].online:
+            raise Refused(f"node {share.node} is not responding", "try again when it is back")
+
+
+def hold(cluster: Cluster, job: Job, by: str | None, detail: str = "") -> None:
+    """Hold a job or, with `by` None, release it. A running job feels a hold only if requeued."""
+    require_live(job)
+    if job.hold != by:
+        cluster.withdraw(job)
+        job.hold, job.detail = by, detail
+        cluster.file(job, "hold" if by else "release", detail)
+
+
+def requeue(cluster: Cluster, job: Job, hold_by: str | None = None) -> None:
+    if job.state is State.PENDING:
+        raise Refused(f"job {job.label} is already waiting", code=Code.NOT_RUNNING)
+    if not job.spec.is_batch:
+        raise Refused(f"job {job.label} is not a batch job", code=Code.NOT_BATCH)
+    if not job.spec.requeue:
+        raise Refused(f"job {job.label} was submitted with --no-requeue", code=Code.NOT_BATCH)
+    job.hold = hold_by or (job.hold if job.state in ACTIVE else None)
+    job.detail = ""
+    if job.state in ACTIVE:
+        lifecycle.wind_up(cluster, job, State.REQUEUED)
+        return
+    dependency = None if job.run else job.dependency
+    lifecycle.requeue(cluster, job)
+    dependencies.attach(cluster, job, dependency)
+
+
+def update(
+    cluster: Cluster,
+    job: Job,
+    changes: dict[str, Any],
+    priority: int | None = None,
+    dependency: Sequence[Dependency | None] = (),
+) -> None:
+    """Change fields of the job's spec, its priority and, if one is given, its dependency."""
+    (_require_pending if dependency or changes.keys() & _PENDING_ONLY else require_live)(job)
+    spec = replace(job.spec, **changes)
+    if changes.keys() & {"request", "queues", "time_limit_s"}:
+        spec = admission.admit(cluster, replace(spec, queues=(job.run.queue,)) if job.run else spec)
+    for new in dependency:
+        dependencies.check(cluster, new, job)
+
+    cluster.stirred.append(replace(job))  # Singletons may have been waiting on the old name.
+    cluster.withdraw(job)
+    job.spec = spec
+    if "nice" in changes:
+        job.priority = admission.priority_for(spec.nice)
+    if priority is not None:
+        job.priority, job.hold = (
+            priority or job.priority,
+            None if priority else admission.HELD_BY_ADMIN,
+        )
+    names = [*changes, *["priority"] * (priority is not None), *["dependency"] * len(dependency)]
+    cluster.file(job, "update", ", ".join(names))
+    for new in dependency:
+        dependencies.attach(cluster, job, new)
+    if job.run and "time_limit_s" in changes:
+        for step in cluster.steps[job.id].values():
+            lifecycle.tell_step(cluster, step, lifecycle.timing(job, job.run, step))
+
+
+def quarantine(cluster: Cluster, job_id: int, error: str) -> None:
+    """Put a job that keeps raising exceptions where it can do no harm."""
+    job = cluster.jobs.get(job_id)
+    detail = f"Rota could not handle this job: {error}"
+    if job and job.state is State.PENDING:
+        hold(cluster, job, admission.HELD_BY_ADMIN, detail)
+    elif job and job.state in ACTIVE:
+        job.reason, job.detail = "SystemFailure", detail
+        lifecycle.abort(cluster, job)

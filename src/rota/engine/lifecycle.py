@@ -1,0 +1,192 @@
+"""A job's way from start to finish.
+
+A run ends in two stages. `wind_up` fixes its outcome and stops its steps; only when the last
+step has reported does `_close` return its resources. Every way of ending goes through both.
+"""
+
+from rota.engine.cluster import Cluster, Start
+from rota.engine.timeline import FOREVER
+from rota.model.job import Cause, Exit, Job, Run, Share, State, Step, StepId, worst
+from rota.model.messages import Forget, Stop, Timing
+
+# The outcome and Slurm's reason, by what ended the leading step.
+_ENDINGS = {
+    Cause.EXITED: (State.FAILED, "NonZeroExitCode"),
+    Cause.TIMED_OUT: (State.TIMEOUT, "TimeLimit"),
+    Cause.LAUNCH_FAILED: (State.FAILED, "NonZeroExitCode"),
+    Cause.DECLINED: (State.PENDING, None),
+    Cause.INTERRUPTED: (State.NODE_FAIL, "NodeDown"),
+    Cause.LOST: (State.FAILED, "SystemFailure"),
+}
+_NOTICES = {State.CANCELLED: "", State.REQUEUED: " DUE TO JOB REQUEUE"}
+# Interruptions after which a job fails, in case it is what brings the node down.
+_MAX_INTERRUPTIONS = 5
+
+
+def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> None:
+    cluster.withdraw(job)
+    job.state = State.RUNNING
+    job.run = Run(job.attempts, queue, shares, cluster.now, steps_started=job.leading_step + 1)
+    job.attempts += 1
+    job.reason, job.detail = None, ""
+    cluster.file(job, "start", shares[0].node)
+    cluster.stirred.append(job)
+    step_id = StepId(job.id, job.run.attempt, job.leading_step)
+    start_step(
+        cluster, job, Step(step_id, shares[:1] if job.spec.is_batch else shares, cluster.now)
+    )
+
+
+def start_step(cluster: Cluster, job: Job, step: Step) -> None:
+    assert job.run
+    cluster.steps[job.id][step.id.number] = step
+    cluster.record_step(step)
+    for share in step.shares:
+        cluster.send(share.node, Start(job, job.run, step))
+
+
+def timing(job: Job, run: Run, step: Step) -> Timing:
+    limit_s, early = job.spec.time_limit_s, job.spec.early_signal
+    deadline = run.started_at + limit_s if limit_s else FOREVER
+    if step.spec and step.spec.time_limit_s:
+        deadline = min(deadline, step.started_at + step.spec.time_limit_s)
+    timing = Timing(step.id, deadline if deadline < FOREVER else None)
+    if limit_s and early and early.to_script == (step.id.number < 0):
+        # A signal at the very start would kill the job before it had set up its handler.
+        warn_at = run.started_at + (
+            limit_s - early.lead_s if early.lead_s < limit_s else limit_s / 2
+        )
+        if warn_at > step.started_at:
+            timing.warn_at, timing.warn_signal = warn_at, early.signal
+    return timing
+
+
+def tell_step(cluster: Cluster, step: Step, order: Stop | Timing) -> None:
+    for share in step.shares:
+        if share.node not in step.exits:
+            cluster.send(share.node, order)
+
+
+def stop_step(
+    cluster: Cluster,
+    step: Step,
+    notice: str | None = "",
+    grace_s: float | None = None,
+    unattended: bool = False,
+) -> None:
+    step.stopping = True
+    cluster.record_step(step)
+    grace_s = int(cluster.config.cluster.kill_after) if grace_s is None else grace_s
+    tell_step(cluster, step, Stop(step.id, grace_s, notice, unattended))
+
+
+def wind_up(cluster: Cluster, job: Job, outcome: State, grace_s: float | None = None) -> None:
+    assert job.run
+    job.run.outcome = outcome
+    if not cluster.steps.get(job.id):
+        _close(cluster, job)
+        return
+    cluster.withdraw(job)
+    job.state = State.COMPLETING
+    cluster.file(job)
+    for step in cluster.steps[job.id].values():
+        stop_step(cluster, step, _NOTICES.get(outcome), grace_s)
+
+
+def on_exit(cluster: Cluster, node: str, step_id: StepId, exit: Exit) -> None:
+    # Nodes repeat an exit until it is acknowledged, so stale ones need an answer too.
+    cluster.send(node, Forget(step_id))
+    steps = cluster.steps.get(step_id.job, {})
+    step = steps.get(step_id.number)
+    if step is None or step.id != step_id or node in step.exits:
+        return
+    if all(share.node != node for share in step.shares):
+        return
+    cluster.culprit = step_id.job
+    job = cluster.jobs[step_id.job]
+    step.exits[node] = exit
+    cluster.record_step(step)
+    if step.ended_at is not None:
+        del steps[step_id.number]
+        _on_step_end(cluster, job, step)
+    elif not step.stopping and _dooms_step(job, step, exit):
+        stop_step(cluster, step, notice=None)
+
+
+def _dooms_step(job: Job, step: Step, exit: Exit) -> bool:
+    program = (step.spec or job.spec).program
+    return exit.cause is not Cause.EXITED or (program.kill_on_bad_exit and any(exit.codes))
+
+
+def _on_step_end(cluster: Cluster, job: Job, step: Step) -> None:
+    run = job.run
+    assert run
+    cluster.record(job)
+    if step.id.number >= 0:
+        run.worst_step_code = worst([run.worst_step_code, step.code])
+    if step.id.number == job.leading_step:
+        run.code, run.ended_at = step.code, step.ended_at
+    if run.outcome is None and step.id.number == job.leading_step:
+        wind_up(cluster, job, _outcome(job, step))
+    elif run.outcome and not cluster.steps[job.id]:
+        _close(cluster, job)
+
+
+def _outcome(job: Job, step: Step) -> State:
+    exits = list(step.exits.values())
+    exit = next((exit for exit in exits if exit.cause is not Cause.EXITED), exits[0])
+    if exit.cause is Cause.EXITED and not step.code:
+        return State.COMPLETED
+    cause = exit.cause
+    if cause is Cause.DECLINED and len(exits) > 1:
+        cause = Cause.LOST  # Its other nodes did start, so it cannot quietly wait again.
+    outcome, job.reason = _ENDINGS[cause]
+    job.detail = f"launch failed: {exit.detail}" if cause is Cause.LAUNCH_FAILED else exit.detail
+    if job.reason == "NonZeroExitCode" and step.code < 0:
+        job.reason = "JobLaunchFailure"  # Slurm's word for any death by a signal too
+    return outcome
+
+
+def _close(cluster: Cluster, job: Job) -> None:
+    run = job.run
+    assert run and run.outcome
+    cluster.steps.pop(job.id, None)
+    run.ended_at = max(run.started_at, run.ended_at or cluster.now)
+    interruptions = sum(earlier.outcome is State.NODE_FAIL for earlier in job.earlier_runs)
+    may_restart = job.spec.is_batch and job.spec.requeue and interruptions < _MAX_INTERRUPTIONS
+    if run.outcome is State.PENDING:
+        requeue(cluster, job, "decline")
+    elif run.outcome is State.REQUEUED or (run.outcome is State.NODE_FAIL and may_restart):
+        requeue(cluster, job)
+    else:
+        finish(cluster, job, run.outcome)
+
+
+def finish(cluster: Cluster, job: Job, state: State) -> None:
+    cluster.withdraw(job)
+    job.state, job.ended_at = state, cluster.now
+    cluster.file(job, "finish", f"{state}: {job.detail}" if job.detail else state.value)
+    cluster.stirred.append(job)
+
+
+def requeue(cluster: Cluster, job: Job, event: str = "requeue") -> None:
+    cluster.withdraw(job)
+    if job.run and job.run.outcome is not State.PENDING:
+        job.earlier_runs += (job.run,)
+    detail = job.detail
+    job.state, job.detail = State.PENDING, ""
+    job.run = job.reason = job.ended_at = job.cancelled_by = job.eligible_at = None
+    if job.dependency and job.earlier_runs:
+        job.dependency = None
+    cluster.file(job, event, detail)
+    cluster.stirred.append(job)
+
+
+def abort(cluster: Cluster, job: Job) -> None:
+    """Fail a run without waiting for reports that the engine cannot take."""
+    assert job.run
+    for step in cluster.steps.pop(job.id, {}).values():
+        stop_step(cluster, step, grace_s=0, unattended=True)
+        step.exits = {share.node: Exit(cluster.now, (1,), Cause.LOST) for share in step.shares}
+    job.run.outcome, job.run.code = State.FAILED, 1
+    _close(cluster, job)

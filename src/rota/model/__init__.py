@@ -1,0 +1,1 @@
+"""Typed values that every part shares. Nothing here does I/O."""

@@ -1,0 +1,31 @@
+"""What passes between the engine and the store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rota.model.job import Event, Job, Step, StepId
+from rota.model.node import Node
+
+
+class Snapshot(NamedTuple):
+    """Everything that the engine needs in order to carry on."""
+
+    next_id: int = 1
+    nodes: Sequence[Node] = ()
+    jobs: Sequence[Job] = ()
+    steps: Sequence[Step] = ()
+
+
+@dataclass(slots=True)
+class Changes:
+    """One transaction."""
+
+    next_id: int = 0
+    jobs: dict[int, Job] = field(default_factory=dict)
+    steps: dict[StepId, Step] = field(default_factory=dict)
+    nodes: dict[str, Node | None] = field(default_factory=dict)  # None removes the node
+    events: list[Event] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs or self.steps or self.nodes or self.events)

@@ -1,0 +1,46 @@
+"""The ways to name jobs: 7, 7_3, 7_[1-5] and, for a step, 7.0 or 7.batch."""
+
+import re
+from typing import NamedTuple
+
+from rota.model.errors import Code, Refused
+from rota.model.indexes import Indexes
+from rota.model.job import BATCH_STEP, Job
+
+_SELECTOR = re.compile(
+    r"([0-9]{1,15})(?:_(?:\*|([0-9]+|\[[-0-9,:]+(?:%[0-9]+)?\])))?(?:\.([0-9]{1,9}|batch))?"
+)
+
+
+class Selector(NamedTuple):
+    job: int  # an array's id stands for all its tasks
+    tasks: Indexes | None = None
+    step: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Selector":
+        match = _SELECTOR.fullmatch(text)
+        if not match:
+            raise Refused(f"{text!r} is not a job id", "write 7, 7_3 or 7_[1-5]", Code.UNKNOWN_JOB)
+        tasks = Indexes.parse(match[2].partition("%")[0]) if match[2] else None
+        step = BATCH_STEP if match[3] == "batch" else int(match[3]) if match[3] else None
+        return cls(int(match[1]), tasks, step)
+
+    def matches(self, job: Job) -> bool:
+        if self.tasks is None:
+            return self.job in (job.id, job.array_id)
+        if job.array_id != self.job:
+            return False
+        if job.indexes:
+            return bool(job.indexes.partition(self.tasks)[0])
+        return job.task is not None and job.task in self.tasks
+
+    def __str__(self) -> str:
+        if self.tasks is None:
+            return str(self.job)
+        return f"{self.job}_{self.tasks if len(self.tasks) == 1 else f'[{self.tasks}]'}"
+
+
+def split_list(text: str) -> list[str]:
+    """Split at commas, except those inside brackets."""
+    return re.findall(r"(?:[^,\s\[]|\[[^\[\]]*+\]?)++", text)

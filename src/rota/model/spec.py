@@ -1,0 +1,104 @@
+"""What a submitter asks for. These values are stored: add fields, but never rename one."""
+
+from msgspec import Struct
+
+
+class Value(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The base of immutable records. Defaults are not stored, so they must never change."""
+
+
+class Request(Value, frozen=True, cache_hash=True):
+    """Resources, as they were typed. None means that the submitter did not say."""
+
+    nodes: int | None = None
+    max_nodes: int | None = None
+    tasks: int | None = None
+    tasks_per_node: int | None = None
+    tasks_per_gpu: int | None = None
+    cpus_per_task: int | None = None
+    cpus_per_gpu: int | None = None
+    min_cpus: int | None = None
+    memory_mb: int | None = None  # per node; 0 is all of it
+    memory_per_cpu_mb: int | None = None
+    memory_per_gpu_mb: int | None = None
+    gpus: int | None = None
+    gpus_per_node: int | None = None
+    gpus_per_task: int | None = None
+    gpu_type: str | None = None
+    exclusive: bool = False
+    overcommit: bool = False
+    required_nodes: tuple[str, ...] = ()
+    excluded_nodes: tuple[str, ...] = ()
+    constraint: str | None = None
+
+
+class Context(Value, frozen=True):
+    """What a process inherits from its submitter. Stored once, however many jobs share it."""
+
+    environment: bytes = b""  # NAME=value entries, each ending in NUL
+    search_path: bytes = b""
+    umask: int = 0o022
+    limits: bytes = b""  # the soft and hard value of each resource limit, in the kernel's order
+
+
+class Program(Value, frozen=True):
+    """What a step runs. Arguments and paths are bytes, because they need not be UTF-8."""
+
+    argv: tuple[bytes, ...] = ()
+    directory: bytes = b"/"
+    submit_directory: bytes = b"/"
+    context: bytes = b""  # digest
+    script: bytes | None = None  # digest; only batch jobs have one
+    # File name patterns. None is srun's own stream; for stderr it is "wherever stdout goes".
+    stdin: bytes | None = None
+    stdout: bytes | None = None
+    stderr: bytes | None = None
+    stdin_rank: int | None = None  # the only task that gets the input
+    append: bool | None = None
+    label: bool = False
+    unbuffered: bool = False
+    terminal: tuple[int, int] | None = None  # rows and columns
+    kill_on_bad_exit: bool = False
+
+
+class Array(Value, frozen=True):
+    count: int
+    first: int
+    last: int
+    step: int = 1
+    throttle: int | None = None
+
+
+class EarlySignal(Value, frozen=True):
+    """A signal sent ahead of the time limit, to the steps or else to the batch script."""
+
+    signal: int
+    lead_s: int
+    to_script: bool = False
+
+
+class Spec(Value, frozen=True):
+    name: str
+    user: str
+    uid: int = 0
+    gid: int = 0
+    request: Request = Request()
+    program: Program = Program()
+    queues: tuple[str, ...] = ()
+    time_limit_s: int | None = None
+    begin_at: float | None = None
+    nice: int = 0
+    requeue: bool = True
+    cancel_if_doomed: bool = False
+    early_signal: EarlySignal | None = None
+    array: Array | None = None
+    account: str | None = None
+    qos: str | None = None
+    wckey: str | None = None
+    comment: str | None = None
+    submit_host: str = ""
+    submit_line: str = ""
+
+    @property
+    def is_batch(self) -> bool:
+        return self.program.script is not None

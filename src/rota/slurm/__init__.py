@@ -1,0 +1,1 @@
+"""Slurm's commands, options and formats, translated to and from the model."""

@@ -1,0 +1,110 @@
+"""Dates and lengths of time as Slurm reads and prints them, in the caller's time zone."""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from rota.model.errors import Refused
+
+_STANDARD = "%Y-%m-%dT%H:%M:%S"
+_OWN_ZONE = os.environ.get("TZ")
+_UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
+_HOURS = {"midnight": "00:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
+_DATES = ("%Y-%m-%d", "%m/%d/%y", "%m.%d.%y", "%m%d%y")
+_TIMES = ("%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p", "%I%p")
+
+
+class Clock:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.now = time.time()
+        zone = environment.get("TZ")
+        # A zone given as a path would have the controller open a file of the caller's choosing.
+        is_path = zone and (zone.lstrip(":").startswith("/") or ".." in zone)
+        self._zone = _OWN_ZONE if is_path else zone
+        style = environment.get("SLURM_TIME_FORMAT", "")
+        self._style = style if "%" in style or style == "relative" else _STANDARD
+
+    def _enter_zone(self) -> None:
+        # The C library knows every spelling of TZ, and only the loop's thread formats times.
+        if os.environ.get("TZ") != self._zone:
+            os.environ.pop("TZ", None)
+            os.environ.update({} if self._zone is None else {"TZ": self._zone})
+            time.tzset()
+
+    def show(self, moment: float | None, absent: str = "N/A", style: str = "") -> str:
+        if moment is None:
+            return absent
+        self._enter_zone()
+        local, style = time.localtime(moment), style or self._style
+        if style == "relative":
+            style = "%H:%M:%S" if local[:3] == time.localtime(self.now)[:3] else "%-d %b %H:%M"
+        return time.strftime(style, local)
+
+    def banner(self) -> str:
+        return self.show(self.now, style="%a %b %d %H:%M:%S %Y")
+
+    def parse(self, text: str, past: bool = False) -> float:
+        """A time of day that has gone by means tomorrow, unless we are asking about the past."""
+        self._enter_zone()
+        lower = text.lower().strip()
+        if match := re.fullmatch(r"now(?:([-+][0-9]{1,9}) ?([a-z]*))?", lower):
+            unit = next(
+                (size for name, size in _UNITS.items() if name.startswith(match[2] or "")), 0
+            )
+            if unit and abs(offset_s := int(match[1] or 0) * unit) < 2**32:
+                return self.now + offset_s
+        elif (moment := self._parse_absolute(lower, past)) is not None:
+            return moment
+        hint = "write 16:00, 2027-03-01T08:30, tomorrow or now+2hours"
+        raise Refused(f"{text!r} is not a date or time", hint)
+
+    def _parse_absolute(self, text: str, past: bool) -> float | None:
+        today = datetime.fromtimestamp(self.now).replace(hour=0, minute=0, second=0, microsecond=0)
+        named = {"today": today, "tomorrow": today + timedelta(days=1)}
+        day = hour = None
+        for part in re.split(r"(?<=[0-9])t(?=[0-9])|-(?=[0-9]{1,2}:)| +(?![ap]m)", text):
+            part = _HOURS.get(part, part.replace(" ", ""))
+            if hour is None and (hour := _read(part, _TIMES)):
+                continue
+            if day is not None:
+                return None
+            without_year = part + re.sub("[0-9]", "", part) + f"{today:%y}"
+            day = named.get(part) or _read(part if len(part) > 5 else without_year, _DATES)
+            if day is None or day.year > 3000:
+                return None
+        moment = datetime.combine(day or today, (hour or today).time())
+        if day is None and not past and moment.timestamp() < self.now:
+            moment += timedelta(days=1)
+        return moment.timestamp()
+
+
+def _read(text: str, styles: tuple[str, ...]) -> datetime | None:
+    for style in styles:
+        try:
+            return datetime.strptime(text, style)
+        except ValueError:
+            continue
+    return None
+
+
+def long_duration(seconds: float | None, absent: str = "UNLIMITED") -> str:
+    """00:05:00 or 1-02:00:00."""
+    if seconds is None:
+        return absent
+    minutes, second = divmod(max(0, int(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    return f"{f'{days}-' if days else ''}{hour:02}:{minute:02}:{second:02}"
+
+
+def short_duration(seconds: float | None, absent: str = "UNLIMITED") -> str:
+    """5:00, 1:30:00 or 1-02:00:00."""
+    return long_duration(seconds, absent).removeprefix("00:").removeprefix("0")
+
+
+def cpu_duration(seconds: float) -> str:
+    """00:01.250 for less than an hour."""
+    text = long_duration(seconds)
+    return f"{text[3:]}.{int(seconds % 1 * 1000):03}" if 0 < seconds < 3600 else text

@@ -1,0 +1,240 @@
+"""What can be said of a job or step. squeue, sacct, scontrol and `rota jobs` only format these."""
+
+import grp
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from rota.controller.call import Call, decode
+from rota.engine import control
+from rota.engine.cluster import Cluster
+from rota.engine.reasons import Reason, Reasons
+from rota.engine.shape import Demand, Shape
+from rota.model import filenames, hostlist
+from rota.model.errors import Refused
+from rota.model.indexes import Indexes
+from rota.model.job import BATCH_STEP, Job, Run, Share, State, Step
+from rota.model.selector import Selector
+from rota.model.units import format_memory
+from rota.slurm.clock import Clock
+
+# All of Slurm's states in its own order, since tools filter on states that Rota never gives.
+STATE_CODES = {
+    "PENDING": "PD", "RUNNING": "R", "SUSPENDED": "S", "COMPLETED": "CD", "CANCELLED": "CA",
+    "FAILED": "F", "TIMEOUT": "TO", "NODE_FAIL": "NF", "PREEMPTED": "PR", "BOOT_FAIL": "BF",
+    "DEADLINE": "DL", "OUT_OF_MEMORY": "OOM", "COMPLETING": "CG", "CONFIGURING": "CF",
+    "RESIZING": "RS", "RESV_DEL_HOLD": "RD", "REQUEUED": "RQ", "REQUEUE_FED": "RF",
+    "REQUEUE_HOLD": "RH", "REVOKED": "RV", "SIGNALING": "SI", "SPECIAL_EXIT": "SE",
+    "STAGE_OUT": "SO", "STOPPED": "ST",
+}  # fmt: skip
+_STATES = {spelling: name for name, code in STATE_CODES.items() for spelling in (name, code)}
+
+
+def state_named(text: str) -> str:
+    if text.upper() not in _STATES:
+        raise Refused(f"Invalid job state specified: {text}")
+    return _STATES[text.upper()]
+
+
+@lru_cache(maxsize=1024)
+def group_name(gid: int) -> str:
+    try:
+        return grp.getgrgid(gid).gr_name
+    except KeyError:
+        return str(gid)
+
+
+class Listing:
+    """What the rows of one listing share."""
+
+    def __init__(self, call: Call, cluster: Cluster) -> None:
+        self.cluster, self.environment = cluster, call.environment
+        self.clock = Clock(call.environment)
+        self.reasons = Reasons(cluster)
+
+    def current_jobs(self, selectors: list[Selector] | None = None) -> list[Job]:
+        """Live and just-finished jobs. Arrays are copied: their tasks split off as we print."""
+        cluster = self.cluster
+        jobs: Iterable[Job] = cluster.jobs.values()
+        if selectors is not None:
+            jobs = {j.id: j for s in selectors for j in control.find(cluster, s)}.values()
+        horizon = self.clock.now - cluster.config.cluster.keep_finished
+        recent = (job for job in jobs if job.ended_at is None or job.ended_at >= horizon)
+        return [narrow(job, selectors) if job.indexes else job for job in recent]
+
+
+def narrow(job: Job, selectors: list[Selector] | None) -> Job:
+    """A copy of an array's record with only the selected tasks."""
+    chosen = [selector.tasks for selector in selectors or () if selector.matches(job)]
+    if not job.indexes or not chosen or None in chosen:
+        return replace(job)
+    indexes = job.indexes.partition(Indexes.parse(",".join(map(str, chosen))))[0]
+    if len(indexes) == 1:
+        return replace(job, indexes=None, task=indexes.first)
+    return replace(job, indexes=indexes)
+
+
+def each_task(jobs: Iterable[Job]) -> Iterator[Job]:
+    for job in jobs:
+        if job.indexes:
+            yield from (replace(job, indexes=None, task=task) for task in job.indexes)
+        else:
+            yield job
+
+
+class Facts:
+    """One row: a job in one of its runs, or a step of that run."""
+
+    __slots__ = ("job", "listing", "run", "spec", "step")
+
+    def __init__(
+        self, listing: Listing, job: Job, run: Run | None = None, step: Step | None = None
+    ) -> None:
+        self.listing, self.job, self.spec = listing, job, job.spec
+        self.run, self.step = run or job.run, step
+
+    @property
+    def step_suffix(self) -> str:
+        if self.step is None:
+            return ""
+        return ".batch" if self.step.id.number == BATCH_STEP else f".{self.step.id.number}"
+
+    @property
+    def name(self) -> str:
+        if self.step is None:
+            return self.spec.name
+        return (
+            self.step.spec.name
+            if self.step.spec
+            else "batch"
+            if self.spec.is_batch
+            else self.spec.name
+        )
+
+    @property
+    def queue(self) -> str:
+        return self.run.queue if self.run else ",".join(self.spec.queues)
+
+    @property
+    def account(self) -> str:
+        return self.spec.account or self.spec.user
+
+    @property
+    def qos(self) -> str:
+        return self.spec.qos or "normal"
+
+    @property
+    def priority(self) -> int:
+        return 0 if self.job.hold else self.job.priority
+
+    @property
+    def reason(self) -> Reason:
+        return self.listing.reasons.of(self.job)
+
+    @property
+    def shares(self) -> tuple[Share, ...]:
+        return self.step.shares if self.step else self.run.shares if self.run else ()
+
+    @property
+    def node_list(self) -> str:
+        return hostlist.compress([share.node for share in self.shares])
+
+    @property
+    def first_node(self) -> str | None:
+        return self.shares[0].node if self.shares else None
+
+    @property
+    def _shape(self) -> Shape:
+        return self.listing.cluster.shape(self.spec.request, self.spec.queues[0])
+
+    @property
+    def node_count(self) -> int:
+        return len(self.shares) or self._shape.fewest_nodes
+
+    @property
+    def task_count(self) -> int:
+        return sum(share.tasks for share in self.shares) or self._shape.tasks
+
+    @property
+    def resources(self) -> Demand:
+        """What it holds or, before it starts, the least that it will."""
+        if not (shares := self.shares):
+            return self._shape.total
+        cpus, memory_mb = sum(s.cpus for s in shares), sum(s.memory_mb for s in shares)
+        return Demand(cpus, memory_mb, sum(len(s.gpus) for s in shares))
+
+    def tres(self, *order: str) -> str:
+        cpus, memory_mb, gpus = self.resources
+        amounts = {"cpu": cpus, "mem": memory_mb and format_memory(memory_mb), "gres/gpu": gpus}
+        amounts |= {"node": self.node_count, "billing": 0 if self.step else cpus}
+        order = order or ("cpu", "mem", "node", "billing", "gres/gpu")
+        return ",".join(f"{name}={amounts[name]}" for name in order if amounts[name])
+
+    def gres(self, count: int | None, absent: str = "N/A") -> str:
+        gpu_type = self.spec.request.gpu_type
+        return f"gres:gpu:{f'{gpu_type}:' if gpu_type else ''}{count}" if count else absent
+
+    @property
+    def asked_memory_mb(self) -> int:
+        request = self.spec.request
+        return request.memory_mb or request.memory_per_cpu_mb or 0
+
+    @property
+    def started_at(self) -> float | None:
+        if self.step:
+            return self.step.started_at
+        return self.run.started_at if self.run else self.job.ended_at
+
+    @property
+    def expected_start(self) -> float | None:
+        begin_at = self.spec.begin_at
+        return self.started_at or (begin_at if (begin_at or 0) > self.listing.clock.now else None)
+
+    @property
+    def ended_at(self) -> float | None:
+        if self.step:
+            return self.step.ended_at
+        return self.run.ended_at if self.run else self.job.ended_at
+
+    @property
+    def expected_end(self) -> float | None:
+        start, limit_s = self.expected_start, self.spec.time_limit_s
+        return self.ended_at or (start + limit_s if start and limit_s else None)
+
+    @property
+    def elapsed_s(self) -> float:
+        start = self.started_at
+        return max(0.0, (self.ended_at or self.listing.clock.now) - start) if start else 0.0
+
+    @property
+    def time_left_s(self) -> float | None:
+        return self.spec.time_limit_s and max(0.0, self.spec.time_limit_s - int(self.elapsed_s))
+
+    @property
+    def waited_s(self) -> float:
+        return max(0.0, (self.started_at or self.listing.clock.now) - self.job.submitted_at)
+
+    @property
+    def code(self) -> int:
+        return self.step.code if self.step else self.run.code if self.run else 0
+
+    @property
+    def command(self) -> str:
+        return " ".join(map(decode, self.spec.program.argv))
+
+    @property
+    def directory(self) -> str:
+        return decode(self.spec.program.directory)
+
+    def stream(self, fd: int) -> str:
+        return decode(filenames.of_job(self.job)[fd])
+
+    @property
+    def dependency(self) -> str:
+        waits = self.job.dependency and self.job.state is State.PENDING
+        return str(self.job.dependency) if waits else ""
+
+
+def exit_text(code: int) -> str:
+    return f"{max(code, 0)}:{max(-code, 0)}"

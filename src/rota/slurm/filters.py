@@ -1,0 +1,52 @@
+"""The options that select jobs, as squeue, scancel and sacct share them."""
+
+from collections.abc import Callable, Iterable
+
+from rota.controller.call import Call
+from rota.model.errors import Refused
+from rota.model.job import Job
+from rota.model.selector import Selector
+from rota.slurm.command import Arguments, Failure
+from rota.slurm.submission import label
+from rota.slurm.values import user_id
+
+# For each option, the values of a job of which one must be listed.
+_ATTRIBUTES: dict[str, Callable[[Job], Iterable[object]]] = {
+    "account": lambda job: [job.spec.account or job.spec.user],
+    "name": lambda job: [job.spec.name],
+    "nodelist": lambda job: job.run.nodes if job.run else (),
+    "partition": lambda job: [job.run.queue] if job.run else job.spec.queues,
+    "qos": lambda job: [job.spec.qos or "normal"],
+    "reservation": lambda job: (),
+    "user": lambda job: [job.spec.uid],
+    "wckey": lambda job: [job.spec.wckey],
+}
+
+
+def job_filter(call: Call, args: Arguments) -> Callable[[Job], bool] | None:
+    """None if no option selects anything."""
+    wanted: dict[str, set[object]] = {
+        k: set(map(label, args[k])) for k in _ATTRIBUTES if args.get(k)
+    }
+    if "user" in wanted:
+        uids = {name: user_id(name) for name in args["user"]}
+        for name in (name for name, uid in uids.items() if uid is None):
+            call.warn(f"{args.command.program}: error: Invalid user: {name}", "")
+        wanted["user"] = set(uids.values())
+    if "me" in args:
+        wanted["user"] = {call.uid}
+    tests = [(_ATTRIBUTES[key], values) for key, values in wanted.items()]
+    if not tests:
+        return None
+    return lambda job: not any(values.isdisjoint(attribute(job)) for attribute, values in tests)
+
+
+def selectors(texts: Iterable[str], complaint: str) -> list[Selector]:
+    """`complaint` is Slurm's line for a malformed id, which goes at its end."""
+    found = []
+    for text in texts:
+        try:
+            found.append(Selector.parse(text))
+        except Refused:
+            raise Failure(complaint + text) from None
+    return found

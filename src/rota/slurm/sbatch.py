@@ -1,0 +1,106 @@
+"""sbatch: submit a script."""
+
+import os.path
+
+from rota.controller.call import Call, decode, encode
+from rota.model.errors import Refused
+from rota.model.job import Job, State
+from rota.slurm import script as scripts
+from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
+from rota.slurm.getopt import Values
+from rota.slurm.options import SBATCH_OPTIONS
+from rota.slurm.submission import Submission, reporting
+
+_FAILED = "Batch job submission failed"
+
+
+async def sbatch(call: Call, args: Arguments) -> int:
+    if call.token:
+        return await _wait(call, int(call.token))
+    name, script = await _read_script(call, args)
+    inherited = args.command.grammar.from_environment(call.environment, "SBATCH")
+    given = inherited | args
+    directives = (
+        {} if "wrap" in args else _directives(call, args, name, script, "ignore-pbs" in given)
+    )
+    args = Arguments(args.command, directives | given, args.operands)
+
+    submission = Submission(call, args)
+    with reporting(args, _FAILED):
+        argv = [os.path.join(decode(call.directory), p) for p in args.operands[:1]]
+        program = submission.program(
+            (argv or [""]) + args.operands[1:],
+            script=submission.keep(script),
+            stdin=b"/dev/null",
+            stdout=b"slurm-%A_%a.out" if "array" in args else b"slurm-%j.out",
+        )
+        spec = submission.spec(os.path.basename(name), await submission.request(), program)
+        if "test-only" in args:
+            submission.report_start(spec)
+            return 0
+        job = await submission.submit(spec)
+
+    job_id = job.array_id or job.id
+    if "json" in args:
+        call.say(f'{{"id": {job_id}}}')
+    elif "parsable" in args:
+        call.say(str(job_id))
+    elif "quiet" not in args:
+        call.say(f"Submitted batch job {job_id}")
+    return await _wait(call, job_id) if "wait" in args else 0
+
+
+async def _read_script(call: Call, args: Arguments) -> tuple[str, bytes]:
+    if "wrap" in args:
+        if args.operands:
+            raise args.command.error("Script arguments not permitted with --wrap option")
+        return "wrap", b"#!/bin/sh\n%s\n" % encode(args["wrap"])
+    path = args.operands[0] if args.operands else ""
+    try:
+        return path or "sbatch", scripts.clean(await call.read_file(path))
+    except OSError:
+        raise args.command.error(f"Unable to open file {path}") from None
+    except scripts.BadScript as error:
+        raise args.command.error(*error.args) from None
+
+
+def _directives(call: Call, args: Arguments, name: str, script: bytes, only_own: bool) -> Values:
+    command = args.command
+    try:
+        header = scripts.read_header(script)
+    except Refused as refusal:
+        raise Failure(f"{command.program}: fatal: {name}: {refusal}") from None
+    for warning in header.warnings:
+        call.warn(f"{command.program}: warning: {name}: {warning}")
+    values, operands = command.grammar.parse(header.words)
+    if operands:
+        raise command.error(f"Invalid directive found in batch script: {operands[0]}", status=255)
+    if header.foreign and not only_own and "ignore-pbs" not in values:
+        values = command.grammar.parse(header.foreign)[0] | values
+    return values
+
+
+async def _wait(call: Call, job_id: int) -> int:
+    await call.persist(job_id)
+    await call.service.until(job_id, lambda cluster: not cluster.is_live(job_id))
+    return max(map(exit_status, await call.service.stored_jobs([job_id])))
+
+
+def exit_status(job: Job) -> int:
+    """The job's exit code, or 1 if it failed without one."""
+    return 0 if job.state is State.COMPLETED else max(1, job.run.code if job.run else 1)
+
+
+SBATCH = Command(
+    "sbatch",
+    "Submit a batch script",
+    "[SCRIPT [ARGUMENT...]]",
+    SBATCH_OPTIONS,
+    sbatch,
+    notes="The script comes from standard input if none is named. The command line beats\n"
+    "SBATCH_* variables, which beat the script's own #SBATCH lines.",
+    is_slurm=True,
+    stop_at_operand=True,
+    usage_status=255,
+    unreachable=f"sbatch: error: {_FAILED}: {UNREACHABLE}",
+)

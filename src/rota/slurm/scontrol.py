@@ -1,0 +1,108 @@
+"""scontrol: show and change jobs, nodes and queues."""
+
+import textwrap
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from rota.client.home import short_hostname
+from rota.controller.call import Call
+from rota.engine import control
+from rota.engine.admission import HELD_BY_USER
+from rota.engine.cluster import Cluster
+from rota.model.job import LIVE, Job
+from rota.model.selector import split_list
+from rota.slurm.command import SLURM_VERSION, UNREACHABLE, Arguments, Command, Failure
+from rota.slurm.getopt import Option
+from rota.slurm.options import hidden, refused
+from rota.slurm.scontrol_show import ENTITIES
+from rota.slurm.scontrol_update import JOB_KEYS, act_on_jobs, by_prefix, update
+
+Verb = Callable[[Call, Arguments, list[str]], Awaitable[None]]
+
+_HOLD_FAILED = "slurm_suspend error: "
+
+
+async def _show(call: Call, args: Arguments, words: list[str]) -> None:
+    word, _, text = (words[0] if words else "").partition("=")
+    entity = by_prefix(word, ENTITIES)
+    if entity is None:
+        raise Failure(f"invalid entity:{word} for keyword:show ")
+    await ENTITIES[entity](call, args, text or ",".join(words[1:]))
+
+
+def _on_jobs(action: Callable[[Cluster, Job], None], postscript: str = "") -> Verb:
+    async def verb(call: Call, args: Arguments, words: list[str]) -> None:
+        if not words:
+            raise Failure(f"too few arguments for keyword:{args.operands[0]}")
+        texts: list[str] = []
+        for word in words:
+            key, _, text = word.rpartition("=")
+            if key.lower() in ("name", "jobname"):
+                jobs = call.service.cluster.jobs.values()
+                texts += {
+                    str(j.array_id or j.id) for j in jobs if j.spec.name == text and j.state in LIVE
+                }
+            else:
+                texts += split_list(text)
+        await act_on_jobs(call, texts, action, postscript)
+
+    return verb
+
+
+async def _ping(call: Call, _args: Arguments, _words: list[str]) -> None:
+    assert call.service
+    call.say(f"Slurmctld(primary) at {short_hostname()} is UP")
+
+
+async def _version(call: Call, _args: Arguments, _words: list[str]) -> None:
+    call.say(f"slurm {SLURM_VERSION}")
+
+
+_VERBS: dict[str, Verb] = {
+    "show": _show,
+    "update": update,
+    "hold": _on_jobs(partial(control.hold, by=HELD_BY_USER), _HOLD_FAILED),
+    "uhold": _on_jobs(partial(control.hold, by=HELD_BY_USER), _HOLD_FAILED),
+    "release": _on_jobs(partial(control.hold, by=None), _HOLD_FAILED),
+    "requeue": _on_jobs(control.requeue),
+    "requeuehold": _on_jobs(partial(control.requeue, hold_by=HELD_BY_USER)),
+    "ping": _ping,
+    "version": _version,
+}
+
+
+async def scontrol(call: Call, args: Arguments) -> None:
+    if not args.operands:
+        raise args.command.error(f"name one of {', '.join(_VERBS)}; there is no interactive mode")
+    word, *words = args.operands
+    verb = by_prefix(word, _VERBS)
+    if verb is None:
+        raise Failure(f"invalid keyword: {word}")
+    await _VERBS[verb](call, args, words)
+
+
+SCONTROL = Command(
+    "scontrol",
+    "Show and change jobs, nodes and queues",
+    "COMMAND",
+    [
+        Option("-o --oneliner", "one line for each record"),
+        *hidden("-a,--all -d,--details --federation -F,--future --hide --local"),
+        *hidden("-M,--clusters,--cluster= -Q,--quiet --sibling -v,--verbose"),
+        *refused("--json --yaml"),
+    ],
+    scontrol,
+    notes=f"""\
+Commands:
+  show job|node|partition [NAME]
+  show config
+  show hostnames|hostlist|hostlistsorted HOSTS
+  hold|release|requeue|requeuehold ID...
+  update JobId=ID KEY=VALUE...
+  update NodeName=HOSTS State=DRAIN|RESUME [Reason=TEXT]
+  ping
+
+{textwrap.fill("The keys of a job are " + ", ".join(sorted(JOB_KEYS)) + ".", 90)}""",
+    is_slurm=True,
+    unreachable=f"slurm_load_jobs error: {UNREACHABLE}",
+)

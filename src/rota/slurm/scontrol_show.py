@@ -1,0 +1,244 @@
+"""scontrol show: jobs, nodes, queues and settings as `Key=value` records."""
+
+from collections.abc import Awaitable, Callable, Iterable
+
+from rota.controller.call import Call, printable
+from rota.engine.hosts import Host
+from rota.engine.vectors import members
+from rota.model import hostlist
+from rota.model.errors import Refused
+from rota.model.indexes import MAX_INDEX
+from rota.model.job import Job
+from rota.model.selector import Selector
+from rota.model.units import format_memory
+from rota.slurm import sinfo
+from rota.slurm.clock import long_duration
+from rota.slurm.command import SLURM_VERSION, Arguments, Failure
+from rota.slurm.facts import Facts, Listing, exit_text, group_name
+from rota.slurm.table import print_lines
+
+NULL = "(null)"
+_TASKS_WIDTH = 60
+
+Record = list[str]
+
+
+def _job(row: Facts) -> Record:
+    job, spec, request, when = row.job, row.spec, row.spec.request, row.listing.clock.show
+    array = ""
+    if spec.array:
+        tasks = job.task_text
+        if len(tasks) > _TASKS_WIDTH + 3 and "SLURM_BITSTR_LEN" not in row.listing.environment:
+            tasks = f"{tasks[:_TASKS_WIDTH]}..."
+        array = f"ArrayJobId={job.array_id} ArrayTaskId={tasks} "
+        array += f"ArrayTaskThrottle={spec.array.throttle} " if spec.array.throttle else ""
+    eligible = when(job.eligible_at or spec.begin_at, "Unknown")
+    memory = "MinMemoryCPU" if request.memory_per_cpu_mb else "MinMemoryNode"
+    min_cpus = request.min_cpus or (request.cpus_per_task or 1) * (request.tasks_per_node or 1)
+    lines = [
+        f"JobId={job.id} {array}JobName={spec.name}",
+        f"UserId={spec.user}({spec.uid}) GroupId={group_name(spec.gid)}({spec.gid}) MCS_label=N/A",
+        f"Priority={row.priority} Nice={spec.nice} Account={row.account} QOS={row.qos}"
+        + (f" WCKey={spec.wckey}" if spec.wckey else ""),
+        f"JobState={job.state} Reason={row.reason.word} Dependency={row.dependency or NULL}",
+        f"Requeue={spec.requeue:d} Restarts={len(job.earlier_runs)} BatchFlag={spec.is_batch:d} "
+        f"Reboot=0 ExitCode={exit_text(row.code)}",
+        f"RunTime={long_duration(row.elapsed_s)} TimeLimit={long_duration(spec.time_limit_s)} "
+        "TimeMin=N/A",
+        f"SubmitTime={when(job.submitted_at)} EligibleTime={eligible}",
+        f"AccrueTime={eligible}",
+        f"StartTime={when(row.expected_start, 'Unknown')} "
+        f"EndTime={when(row.expected_end, 'Unknown')} Deadline=N/A",
+        "SuspendTime=None SecsPreSuspend=0 "
+        f"LastSchedEval={when(row.started_at or job.submitted_at)} Scheduler=Main",
+        f"Partition={row.queue} AllocNode:Sid={spec.submit_host}:0",
+        f"ReqNodeList={hostlist.compress(request.required_nodes) or NULL} "
+        f"ExcNodeList={hostlist.compress(request.excluded_nodes) or NULL}",
+        f"NodeList={row.node_list}",
+        row.first_node and f"BatchHost={row.first_node}",
+        f"NumNodes={row.node_count} NumCPUs={row.resources.cpus} NumTasks={row.task_count} "
+        f"CPUs/Task={request.cpus_per_task or 1} ReqB:S:C:T=0:0:*:*",
+        f"TRES={row.tres()}",
+        f"Socks/Node=* NtasksPerN:B:S:C={request.tasks_per_node or 0}:0:*:* CoreSpec=*",
+        f"MinCPUsNode={min_cpus} {memory}={format_memory(row.asked_memory_mb)} MinTmpDiskNode=0",
+        f"Features={request.constraint or NULL} DelayBoot=00:00:00",
+        f"OverSubscribe={'NO' if request.exclusive else 'OK'} Contiguous=0 Licenses={NULL} "
+        f"Network={NULL}",
+        f"Command={row.command or NULL}",
+        f"WorkDir={row.directory}",
+        job.detail and f"SystemComment={job.detail} ",
+        spec.comment and f"Comment={spec.comment} ",
+        spec.is_batch and f"StdErr={row.stream(2)}",
+        spec.is_batch and f"StdIn={row.stream(0)}",
+        spec.is_batch and f"StdOut={row.stream(1)}",
+        "Power=",
+        request.gpus and f"TresPerJob={row.gres(request.gpus)}",
+        request.gpus_per_node and f"TresPerNode={row.gres(request.gpus_per_node)}",
+        request.gpus_per_task and f"TresPerTask={row.gres(request.gpus_per_task)}",
+    ]
+    return [*(line for line in lines if line and isinstance(line, str)), ""]
+
+
+def _tres(cpus: int, memory_mb: int, gpus: int, **others: int) -> str:
+    amounts = {
+        "cpu": cpus,
+        "mem": memory_mb and format_memory(memory_mb),
+        **others,
+        "gres/gpu": gpus,
+    }
+    return ",".join(f"{name}={amount}" for name, amount in amounts.items() if amount)
+
+
+def _node(listing: Listing, host: Host) -> Record:
+    cluster, machine, drain = listing.cluster, host.node.machine, host.node.drain
+    cpus, memory_mb = sinfo.booked_cpus(host), sinfo.booked_memory_mb(host)
+    state = "DOWN" if sinfo.state(host) == "down" else sinfo.load_state(host).upper()
+    state += "+DRAIN" * sinfo.state(host).startswith("drain") + "+NOT_RESPONDING" * (
+        not host.online
+    )
+    queues = (q for q in cluster.config.queues if cluster.queue_nodes(q) >> host.index & 1)
+    size = _tres(machine.cpus, machine.memory_mb, len(machine.gpus), billing=machine.cpus)
+    by = f" [{drain.user}@{listing.clock.show(drain.at)}]" if drain else ""
+    return [
+        f"NodeName={host.name} Arch={machine.architecture} CoresPerSocket={machine.cpus} ",
+        f"CPUAlloc={cpus} CPUEfctv={machine.cpus} CPUTot={machine.cpus} CPULoad=N/A",
+        f"AvailableFeatures={NULL}",
+        f"ActiveFeatures={NULL}",
+        f"Gres={sinfo.gres(host)}",
+        f"NodeAddr={machine.hostname} NodeHostName={machine.hostname} Version={SLURM_VERSION}",
+        f"OS={machine.system}",
+        f"RealMemory={machine.memory_mb} AllocMem={memory_mb} FreeMem=N/A Sockets=1 Boards=1",
+        f"State={state} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
+        f"Partitions={','.join(queues)} ",
+        f"BootTime={listing.clock.show(machine.booted_at)}",
+        f"CfgTRES={size}",
+        f"AllocTRES={_tres(cpus, memory_mb, len(host.booked_gpus()))}",
+        *([f"Reason={sinfo.outage(host)}{by}"] if sinfo.outage(host) else []),
+    ]
+
+
+def _queue(listing: Listing, name: str) -> Record:
+    cluster, config = listing.cluster, listing.cluster.config.queues[name]
+    machines = [cluster.hosts.indexed[n].node.machine for n in members(cluster.queue_nodes(name))]
+    names = sorted((machine.name for machine in machines), key=hostlist.natural_order)
+    cpus, memory_mb = sum(m.cpus for m in machines), sum(m.memory_mb for m in machines)
+    tres = _tres(cpus, memory_mb, sum(len(m.gpus) for m in machines), node=len(names), billing=cpus)
+    return [
+        f"PartitionName={name}",
+        "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL",
+        f"AllocNodes=ALL Default={'YES' if name == cluster.config.default_queue else 'NO'} QoS=N/A",
+        "DefaultTime=NONE DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
+        f"MaxNodes=UNLIMITED MaxTime={long_duration(config.max_time or None)} "
+        "MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
+        f"Nodes={hostlist.compress(names) or NULL}",
+        "PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO",
+        "OverTimeLimit=NONE PreemptMode=OFF",
+        f"State=UP TotalCPUs={cpus} TotalNodes={len(names)} SelectTypeParameters=NONE",
+        f"JobDefaults={NULL}",
+        "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED",
+        f"TRES={tres or NULL}",
+    ]
+
+
+async def _print(call: Call, args: Arguments, records: Iterable[Record]) -> None:
+    joint, end = (" ", "\n") if "oneliner" in args else ("\n   ", "\n\n")
+    await print_lines(call, (joint.join(map(printable, record)) + end for record in records))
+
+
+def _array_first(job: Job) -> tuple[int, int]:
+    return job.array_id or job.id, -job.id if job.id != job.array_id else -(2**63)
+
+
+async def show_jobs(call: Call, args: Arguments, text: str) -> None:
+    listing = Listing(call, call.service.cluster)
+    try:
+        jobs = listing.current_jobs([Selector.parse(text)] if text else None)
+    except Refused:
+        jobs = []
+    if text and not jobs:
+        raise Failure("slurm_load_jobs error: Invalid job id specified")
+    if not jobs:
+        call.say("No jobs in the system")
+    await _print(call, args, (_job(Facts(listing, job)) for job in sorted(jobs, key=_array_first)))
+
+
+async def show_nodes(call: Call, args: Arguments, text: str) -> None:
+    listing = Listing(call, call.service.cluster)
+    named = listing.cluster.hosts.named
+    for name in hostlist.expand(text) or sorted(named, key=hostlist.natural_order):
+        if name not in named:
+            call.say(f"Node {name} not found")
+            raise Failure
+        await _print(call, args, [_node(listing, named[name])])
+
+
+async def show_queues(call: Call, args: Arguments, text: str) -> None:
+    listing = Listing(call, call.service.cluster)
+    if text and text not in listing.cluster.config.queues:
+        call.say(f"Partition {text} not found")
+        raise Failure
+    await _print(
+        call,
+        args,
+        [_queue(listing, n) for n in ([text] if text else listing.cluster.config.queues)],
+    )
+
+
+async def show_config(call: Call, _args: Arguments, _text: str) -> None:
+    listing = Listing(call, call.service.cluster)
+    settings = listing.cluster.config.cluster
+    values = {
+        "AccountingStorageEnforce": "none",
+        "AccountingStorageType": "accounting_storage/slurmdbd",
+        "AccountingStoreFlags": "job_comment",
+        "ClusterName": settings.name,
+        "KillWait": f"{settings.kill_after} sec",
+        "MaxArraySize": MAX_INDEX + 1,
+        "MinJobAge": f"{settings.keep_finished} sec",
+        "NEXT_JOB_ID": listing.cluster.next_id,
+        "SchedulerType": "sched/backfill",
+        "SelectType": "select/cons_tres",
+        "SLURM_VERSION": SLURM_VERSION,
+    }
+    call.say(f"Configuration data as of {listing.clock.show(listing.clock.now)}")
+    call.say(*(f"{name:23} = {value}" for name, value in values.items()))
+
+
+async def show_reservations(call: Call, _args: Arguments, text: str) -> None:
+    call.say(f"Reservation {text} not found" if text else "No reservations in the system")
+    if text:
+        raise Failure
+
+
+async def show_hostnames(call: Call, args: Arguments, text: str) -> None:
+    text = (
+        text
+        or call.environment.get("SLURM_JOB_NODELIST")
+        or call.environment.get("SLURM_NODELIST", "")
+    )
+    if not text:
+        raise args.command.error("host list is empty")
+    call.say(*hostlist.expand(text))
+
+
+async def show_hostlist(call: Call, _args: Arguments, text: str) -> None:
+    call.say(hostlist.compress(hostlist.expand(text)))
+
+
+async def show_sorted_hostlist(call: Call, _args: Arguments, text: str) -> None:
+    call.say(hostlist.compress(sorted(hostlist.expand(text), key=hostlist.natural_order)))
+
+
+ENTITIES: dict[str, Callable[[Call, Arguments, str], Awaitable[None]]] = {
+    "config": show_config,
+    "hostnames": show_hostnames,
+    "hostlist": show_hostlist,
+    "hostlistsorted": show_sorted_hostlist,
+    "jobs": show_jobs,
+    "jobid": show_jobs,
+    "nodes": show_nodes,
+    "nodename": show_nodes,
+    "partitions": show_queues,
+    "partitionname": show_queues,
+    "reservations": show_reservations,
+}

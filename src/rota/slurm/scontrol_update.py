@@ -1,0 +1,193 @@
+"""scontrol update: change a job or a node."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from rota.controller.call import Call
+from rota.engine import control, nodes
+from rota.engine.cluster import Cluster
+from rota.model import hostlist
+from rota.model.dependency import parse_dependency
+from rota.model.errors import Code, Refused
+from rota.model.job import Job
+from rota.model.node import Drain
+from rota.model.selector import Selector, split_list
+from rota.model.units import parse_duration, parse_memory, parse_time_limit
+from rota.slurm import values
+from rota.slurm.clock import Clock
+from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
+from rota.slurm.submission import label, user_of
+
+Fields = dict[str, Any]
+
+
+def _gpus(text: str) -> Fields:
+    gpus = values.gpus(re.sub(r"^(gres[:/])?gpu:?", "", text) or "1")
+    return {"gpus_per_node": gpus.number, "gpu_type": gpus.type}
+
+
+def _memory(field: str, text: str) -> Fields:
+    others = dict.fromkeys(("memory_mb", "memory_per_cpu_mb", "memory_per_gpu_mb"))
+    return others | {field: parse_memory(text)}
+
+
+_REQUEST_FIELDS: dict[str, Callable[[str], Fields]] = {
+    "CPUsPerTask": lambda text: {"cpus_per_task": values.positive(text)},
+    "ExcNodeList": lambda text: {"excluded_nodes": tuple(hostlist.expand(text))},
+    "Features": lambda text: {"constraint": label(text) or None},
+    "Gres": _gpus,
+    "MinCPUsNode": lambda text: {"min_cpus": values.positive(text)},
+    "MinMemoryNode": partial(_memory, "memory_mb"),
+    "MinMemoryCPU": partial(_memory, "memory_per_cpu_mb"),
+    "NumCPUs": lambda text: {"tasks": values.positive(text), "cpus_per_task": None},
+    "NumNodes": lambda text: dict(
+        zip(("nodes", "max_nodes"), values.node_range(text), strict=True)
+    ),
+    "NumTasks": lambda text: {"tasks": values.positive(text)},
+    "ReqNodeList": lambda text: {"required_nodes": tuple(dict.fromkeys(hostlist.expand(text)))},
+    "TasksPerNode": lambda text: {"tasks_per_node": values.positive(text)},
+    "TresPerNode": _gpus,
+}
+_SPEC_FIELDS: dict[str, Callable[[str], Fields]] = {
+    "Account": lambda text: {"account": label(text) or None},
+    "Comment": lambda text: {"comment": label(text) or None},
+    "JobName": lambda text: {"name": label(text)},
+    "Name": lambda text: {"name": label(text)},
+    "Nice": lambda text: {"nice": values.integer(text or "100")},
+    "Partition": lambda text: {"queues": tuple(values.listed(label(text)))},
+    "QOS": lambda text: {"qos": label(text) or None},
+    "Requeue": lambda text: {"requeue": bool(values.natural(text))},
+    "WCKey": lambda text: {"wckey": label(text) or None},
+}
+JOB_KEYS = ["TimeLimit", "StartTime", "EligibleTime", "Dependency", "Priority", "ArrayTaskThrottle"]
+JOB_KEYS += [*_SPEC_FIELDS, *_REQUEST_FIELDS]
+
+
+def by_prefix(word: str, names: Iterable[str]) -> str | None:
+    """scontrol's words may be cut short and are of either case."""
+    matches = [name for name in names if word and name.lower().startswith(word.lower())]
+    return next(
+        (name for name in matches if len(name) == len(word)), matches[0] if matches else None
+    )
+
+
+def _pairs(words: list[str], keys: list[str]) -> dict[str, str]:
+    pairs = {}
+    for word in words:
+        name, _, text = word.partition("=")
+        if name.endswith(("+", "-")):  # TimeLimit+=5 is TimeLimit=+5.
+            name, text = name[:-1], name[-1] + text
+        key = by_prefix(name, keys)
+        if key is None:
+            raise Failure(f"Update of this parameter is not supported: {word}", "Request aborted")
+        pairs[key] = text
+    return pairs
+
+
+async def act_on_jobs(
+    call: Call, texts: list[str], action: Callable[[Cluster, Job], object], postscript: str = ""
+) -> None:
+    """Apply an action to every job that it can be, and report the others in Slurm's words."""
+    try:
+        selectors = [Selector.parse(text) for text in texts]
+    except Refused as error:
+        raise Failure(f"scontrol: error: {error}", SLURM_ERRORS[Code.UNKNOWN_JOB]) from None
+    failures = await call.service.change(
+        partial(control.for_each, selectors=selectors, action=action)
+    )
+    lines = []
+    for selector, refusal in failures:
+        if refusal.code not in (
+            Code.UNKNOWN_JOB,
+            Code.FINISHED,
+            Code.NOT_PENDING,
+            Code.NOT_RUNNING,
+        ):
+            lines.append(f"scontrol: error: {refusal}")
+        lines.append(f"{SLURM_ERRORS[refusal.code]} for job {selector}")
+    if failures:
+        raise Failure(
+            *lines, *([postscript + SLURM_ERRORS[failures[-1][1].code]] if postscript else [])
+        )
+
+
+async def _update_jobs(call: Call, args: Arguments, words: list[str]) -> None:
+    pairs = _pairs(words, ["JobId", *JOB_KEYS])
+    spec: Fields = {}
+    request: Fields = {}
+    extra_s = priority = throttle = dependency = None
+    for key, text in pairs.items():
+        try:
+            if key in _SPEC_FIELDS:
+                spec |= _SPEC_FIELDS[key](text)
+            elif key in _REQUEST_FIELDS:
+                request |= _REQUEST_FIELDS[key](text)
+            elif key == "TimeLimit" and text[:1] in ("+", "-") and text != "-1":
+                extra_s = parse_duration(text[1:]) * int(text[0] + "1")
+            elif key == "TimeLimit":
+                spec["time_limit_s"] = parse_time_limit(text)
+            elif key in ("StartTime", "EligibleTime"):
+                spec["begin_at"] = Clock(call.environment).parse(text)
+            elif key == "Dependency":
+                dependency = parse_dependency(text)
+            elif key == "Priority":
+                priority = values.natural(text)
+            elif key == "ArrayTaskThrottle":
+                throttle = values.natural(text)
+        except Refused as refusal:
+            raise args.command.error(str(refusal), f"Invalid {key} value") from None
+    finished = await call.service.finished_jobs(dependency) if dependency else []
+
+    def update(cluster: Cluster, job: Job) -> None:
+        changes = spec | ({"request": replace(job.spec.request, **request)} if request else {})
+        if extra_s is not None and job.spec.time_limit_s:
+            changes["time_limit_s"] = max(1, job.spec.time_limit_s + extra_s)
+        if throttle is not None and job.spec.array:
+            changes["array"] = replace(job.spec.array, throttle=throttle or None)
+        if "Dependency" in pairs:
+            cluster.recall(finished)
+        control.update(
+            cluster, job, changes, priority, [dependency] if "Dependency" in pairs else []
+        )
+
+    await act_on_jobs(call, split_list(pairs["JobId"]), update)
+
+
+async def _update_nodes(call: Call, _args: Arguments, words: list[str]) -> None:
+    pairs = _pairs(words, ["NodeName", "State", "Reason"])
+    state = by_prefix(pairs.get("State", ""), ("drain", "down", "resume", "undrain", "idle"))
+    if state is None:
+        raise Failure(
+            f"Invalid input: State={pairs.get('State', '')}",
+            "Request aborted",
+            "Valid states are: DRAIN DOWN RESUME UNDRAIN IDLE",
+        )
+    drain = None
+    if state in ("drain", "down"):
+        if not pairs.get("Reason", "").strip():
+            raise Failure(
+                "You must specify a reason when DOWNING or DRAINING a node. Request denied"
+            )
+        drain = Drain(label(pairs["Reason"]), user_of(call.uid).pw_name, time.time())
+    await call.service.change(
+        partial(nodes.set_drain, names=hostlist.expand(pairs["NodeName"]), drain=drain)
+    )
+
+
+_TARGETS = {"JobId": _update_jobs, "NodeName": _update_nodes}
+
+
+async def update(call: Call, args: Arguments, words: list[str]) -> None:
+    if len(words) > 1 and "=" not in words[0] + words[1]:  # `update job 7 ...`
+        words = [f"{words[0]}={words[1]}", *words[2:]]
+    for word in words:
+        if target := by_prefix(word.partition("=")[0], _TARGETS):
+            return await _TARGETS[target](call, args, words)
+    raise Failure(
+        "No valid entity in update command", f"Input line must include {' or '.join(_TARGETS)}"
+    )

@@ -1,0 +1,273 @@
+"""squeue: list jobs."""
+
+import asyncio
+from collections.abc import Callable
+from math import inf
+
+from rota.controller.call import Call
+from rota.model import hostlist
+from rota.model.errors import Refused
+from rota.model.job import ACTIVE, LIVE, Job, State
+from rota.model.selector import split_list
+from rota.model.units import format_memory
+from rota.slurm import filters
+from rota.slurm.clock import Clock, short_duration
+from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
+from rota.slurm.facts import STATE_CODES, Facts, Listing, each_task, group_name, state_named
+from rota.slurm.getopt import Option
+from rota.slurm.options import hidden, refused
+from rota.slurm.table import Column, Columns, print_table
+from rota.slurm.values import listed, positive
+
+NULL = "(null)"
+_STATE_ORDER = {name: position for position, name in enumerate(STATE_CODES)}
+_ID_WIDTH = 31
+
+Getter = Callable[[Facts], float | None]
+
+_FORMATS = {
+    "": "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R",
+    "long": "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R",
+    "start": "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R",
+    "steps": "%.15i %.8j %.9P %.8u %.9M %N",
+}
+
+
+def _id(row: Facts) -> str:
+    label = row.job.label + row.step_suffix
+    return label if "SLURM_BITSTR_LEN" in row.listing.environment else label[:_ID_WIDTH]
+
+
+def _id_order(row: Facts) -> tuple[int, int]:
+    return row.job.array_id or row.job.id, 2**32 if row.job.task is None else row.job.task
+
+
+def _where_or_why(row: Facts) -> str:
+    explains = row.job.state in (State.PENDING, State.FAILED, State.TIMEOUT)
+    return f"({row.reason.word})" if explains else row.node_list
+
+
+def _constant(letter: str, names: str, header: str, text: str) -> Column[Facts]:
+    return Column(letter, names, header, lambda _: text)
+
+
+def _moment(letter: str, names: str, header: str, get: Getter) -> Column[Facts]:
+    return Column(
+        letter, names, header, lambda r: r.listing.clock.show(get(r)), lambda r: get(r) or inf
+    )
+
+
+def _length(letter: str, names: str, header: str, get: Getter) -> Column[Facts]:
+    return Column(
+        letter,
+        names,
+        header,
+        lambda r: short_duration(get(r)),
+        lambda r: inf if get(r) is None else get(r),
+    )
+
+
+# fmt: off
+COLUMNS = Columns[Facts](
+    Column("a", "Account", "ACCOUNT", lambda r: r.account),
+    Column("A", "JobID", "JOBID", lambda r: r.job.id),
+    Column("b", "tres-per-node gres", "TRES_PER_NODE",
+           lambda r: r.gres(r.spec.request.gpus_per_node)),
+    Column("B", "BatchHost", "EXEC_HOST", lambda r: r.first_node or "n/a"),
+    Column("c", "MinCPUs", "MIN_CPUS", lambda r: r.resources.cpus // r.node_count),
+    Column("C", "NumCPUs", "CPUS", lambda r: r.resources.cpus),
+    Column("D", "NumNodes", "NODES", lambda r: r.node_count),
+    Column("E", "Dependency", "DEPENDENCY", lambda r: r.dependency or NULL),
+    Column("f", "Feature", "FEATURES", lambda r: r.spec.request.constraint or NULL),
+    Column("F", "ArrayJobID", "ARRAY_JOB_ID", lambda r: r.job.array_id or r.job.id),
+    Column("g", "GroupName", "GROUP", lambda r: group_name(r.spec.gid)),
+    Column("G", "GroupID", "GROUP", lambda r: r.spec.gid),
+    Column("h", "OverSubscribe", "OVER_SUBSCRIBE",
+           lambda r: "NO" if r.spec.request.exclusive else "OK"),
+    Column("i", "JobArrayID StepID", "JOBID", _id, _id_order),
+    Column("j", "Name StepName", "NAME", lambda r: r.name),
+    Column("k", "Comment", "COMMENT", lambda r: r.spec.comment or NULL),
+    Column("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda r: r.job.task_text or "N/A", _id_order),
+    Column("m", "MinMemory", "MIN_MEMORY",
+           lambda r: format_memory(r.asked_memory_mb), lambda r: r.asked_memory_mb),
+    Column("n", "ReqNodes", "REQ_NODES",
+           lambda r: hostlist.compress(r.spec.request.required_nodes)),
+    Column("N", "NodeList Nodes", "NODELIST", lambda r: r.node_list),
+    Column("o", "Command", "COMMAND", lambda r: r.command or NULL),
+    Column("p", "Priority", "PRIORITY",
+           lambda r: f"{r.priority / (2**32 - 1):.14f}", lambda r: r.priority),
+    Column("P", "Partition", "PARTITION", lambda r: r.queue),
+    Column("q", "QOS", "QOS", lambda r: r.qos),
+    Column("Q", "PriorityLong", "PRIORITY", lambda r: r.priority),
+    Column("r", "Reason", "REASON", lambda r: r.reason.word),
+    Column("R", "ReasonList", "NODELIST(REASON)", _where_or_why),
+    Column("t", "StateCompact", "ST",
+           lambda r: STATE_CODES[r.job.state], lambda r: _STATE_ORDER[r.job.state]),
+    Column("T", "State StepState", "STATE",
+           lambda r: r.job.state, lambda r: _STATE_ORDER[r.job.state]),
+    Column("u", "UserName", "USER", lambda r: r.spec.user),
+    Column("U", "UserID", "UID", lambda r: r.spec.uid),
+    Column("w", "WCKey", "WCKEY", lambda r: r.spec.wckey or NULL),
+    Column("x", "ExcNodes", "EXC_NODES",
+           lambda r: hostlist.compress(r.spec.request.excluded_nodes)),
+    Column("y", "Nice", "NICE", lambda r: r.spec.nice),
+    Column("Z", "WorkDir", "WORK_DIR", lambda r: r.directory),
+    Column("", "AllocNodes", "ALLOC_NODES", lambda r: r.spec.submit_host),
+    Column("", "BatchFlag", "BATCH_FLAG", lambda r: int(r.spec.is_batch)),
+    Column("", "Cluster", "CLUSTER", lambda r: r.listing.cluster.config.cluster.name),
+    Column("", "cpus-per-task", "CPUS_PER_TASK", lambda r: r.spec.request.cpus_per_task or 1),
+    Column("", "DerivedEC", "DERIVED_EC", lambda r: _status(r.run.worst_step_code if r.run else 0)),
+    Column("", "exit_code", "EXIT_CODE", lambda r: _status(r.code)),
+    Column("", "MaxCPUs", "MAX_CPUS", lambda r: r.resources.cpus),
+    Column("", "MaxNodes", "MAX_NODES", lambda r: r.spec.request.max_nodes or r.node_count),
+    Column("", "NTPerNode", "NTASKS_PER_NODE", lambda r: r.spec.request.tasks_per_node or 0),
+    Column("", "NumTasks", "TASKS", lambda r: r.task_count),
+    Column("", "PendingTime", "PENDING_TIME", lambda r: int(r.waited_s)),
+    Column("", "Requeue", "REQUEUE", lambda r: int(r.spec.requeue)),
+    Column("", "RestartCnt", "RESTART_COUNT", lambda r: len(r.job.earlier_runs)),
+    Column("", "STDIN", "STDIN", lambda r: r.stream(0) or "N/A"),
+    Column("", "STDOUT", "STDOUT", lambda r: r.stream(1) or "N/A"),
+    Column("", "STDERR", "STDERR", lambda r: r.stream(2) or "N/A"),
+    Column("", "tres-alloc tres", "TRES_ALLOC", lambda r: r.tres()),
+    Column("", "tres-per-job", "TRES_PER_JOB", lambda r: r.gres(r.spec.request.gpus)),
+    Column("", "tres-per-task", "TRES_PER_TASK", lambda r: r.gres(r.spec.request.gpus_per_task)),
+    _moment("e", "EndTime", "END_TIME", lambda r: r.expected_end),
+    _moment("S", "StartTime", "START_TIME", lambda r: r.expected_start),
+    _moment("V", "SubmitTime", "SUBMIT_TIME", lambda r: r.job.submitted_at),
+    _moment("", "AccrueTime", "ACCRUE_TIME", lambda r: r.job.eligible_at),
+    _moment("", "EligibleTime", "ELIGIBLE_TIME", lambda r: r.job.eligible_at),
+    _length("l", "TimeLimit", "TIME_LIMIT", lambda r: r.spec.time_limit_s),
+    _length("L", "TimeLeft", "TIME_LEFT", lambda r: r.time_left_s),
+    _length("M", "TimeUsed", "TIME", lambda r: r.elapsed_s),
+    _constant("d", "MinTmpDisk", "MIN_TMP_DISK", "0"),
+    _constant("H", "Sockets", "SOCKETS_PER_NODE", "*"),
+    _constant("I", "Cores", "CORES_PER_SOCKET", "*"),
+    _constant("J", "Threads", "THREADS_PER_CORE", "*"),
+    _constant("O", "Contiguous", "CONTIGUOUS", "0"),
+    _constant("v", "Reservation", "RESERVATION", NULL),
+    _constant("W", "Licenses", "LICENSES", NULL),
+    _constant("X", "CoreSpec", "CORE_SPEC", "N/A"),
+    _constant("Y", "SchedNodes", "SCHEDNODES", NULL),
+    _constant("z", "SCT", "S:C:T", "*:*:*"),
+    _constant("", "admin_comment", "ADMIN_COMMENT", NULL),
+    _constant("", "Deadline", "DEADLINE", "N/A"),
+    _constant("", "MinTime", "TIME_MIN", "0:00"),
+    _constant("", "Reboot", "REBOOT", "0"),
+)
+# fmt: on
+
+
+def _status(code: int) -> int:
+    """As wait(2) gives it."""
+    return code << 8 if code > 0 else -code
+
+
+def _states(args: Arguments) -> set[str]:
+    names = args.get("states") or (["PENDING"] if "start" in args else list(LIVE))
+    if any(name.lower() == "all" for name in names):
+        return set(STATE_CODES)
+    try:
+        return set(map(state_named, names))
+    except Refused as refusal:
+        valid = f"Valid job states include: {','.join(STATE_CODES)}"
+        raise Failure(*args.command.error(str(refusal), valid).lines, "") from None
+
+
+def _default_order(job: Job) -> tuple[object, ...]:
+    queue = job.run.queue if job.run else job.spec.queues[0]
+    priority = 0 if job.hold else job.priority
+    return queue, _STATE_ORDER[job.state], -priority, job.array_id or job.id, job.task or 0
+
+
+def _select(call: Call, args: Arguments) -> list[Facts]:
+    texts = [*args.get("jobs", ()), *args.get("steps", ()), *split_list(",".join(args.operands))]
+    selectors = filters.selectors(texts, "squeue: error: Invalid job id: ") or None
+    states, wanted = _states(args), filters.job_filter(call, args)
+    listing = Listing(call, call.service.cluster)
+    jobs = listing.current_jobs(selectors)
+    if selectors and len(selectors) == 1 and not listing.cluster.knows(selectors[0].job):
+        raise Failure("slurm_load_jobs error: Invalid job id specified")
+    jobs = sorted(filter(wanted, (job for job in jobs if job.state in states)), key=_default_order)
+    if "steps" not in args:
+        return [Facts(listing, job) for job in (each_task(jobs) if "array" in args else jobs)]
+    numbers = {selector.step for selector in selectors or ()} or {None}
+    return [
+        Facts(listing, job, step=step)
+        for job in jobs
+        if job.state in ACTIVE
+        for number, step in sorted(
+            listing.cluster.steps[job.id].items(), key=lambda s: s[0] % 2**32
+        )
+        if numbers & {None, number}
+    ]
+
+
+async def squeue(call: Call, args: Arguments) -> None:
+    given, args = args, args.with_environment(call)
+    if args.operands and not args.keys() & {"jobs", "steps"}:
+        args.refuse_operands()
+
+    def unknown(name: str) -> None:
+        call.warn(f"squeue: error: Invalid job format specification: {name}")
+
+    style = next((key for key in ("steps", "start", "long") if key in args), "")
+    if "Format" in args and "format" not in given:
+        cells = COLUMNS.parse_long(args["Format"], unknown)
+    else:
+        cells = COLUMNS.parse_short(args.get("format", _FORMATS[style]), unknown)
+    if style == "steps":
+        step_id = COLUMNS.by_letter["i"]
+        renamed = step_id._replace(header="STEPID")
+        cells = [
+            cell._replace(column=renamed) if cell.column is step_id else cell for cell in cells
+        ]
+    header = "noheader" not in args
+    while True:
+        rows = _select(call, args)
+        COLUMNS.sort(rows, args.get("sort", "S" if style == "start" else ""))
+        if header and args.keys() & {"long", "iterate"}:
+            call.say(Clock(call.environment).banner())
+        await print_table(call, cells, rows, header)
+        if "iterate" not in args:
+            return
+        call.say("")
+        await call.persist("again")
+        await asyncio.sleep(args["iterate"])
+
+
+SQUEUE = Command(
+    "squeue",
+    "List jobs",
+    "",
+    [
+        Option("-j --jobs[=IDS]", "only these jobs", split_list, repeats=True),
+        Option("-u --user --users=USERS", "only these users' jobs", listed, "SQUEUE_USERS"),
+        Option("--me", "only your jobs"),
+        Option("-t --states=STATES", "only these states, or all", listed, "SQUEUE_STATES"),
+        Option("-n --name --names=NAMES", "only jobs of these names", listed, "SQUEUE_NAMES"),
+        Option(
+            "-p --partition --partitions=QUEUES", "only these queues", listed, "SQUEUE_PARTITION"
+        ),
+        Option("-A --account --accounts=NAMES", "only these accounts", listed, "SQUEUE_ACCOUNT"),
+        Option("-q --qos=NAMES", "only these QOS", listed, "SQUEUE_QOS"),
+        Option("-w --nodelist --nodes=HOSTS", "only jobs on these nodes", hostlist.expand),
+        Option("-R --reservation=NAME", parse=listed),
+        Option("-s --steps[=IDS]", "list steps instead of jobs", split_list, repeats=True),
+        Option("-r --array", "one row for each array task", variables="SQUEUE_ARRAY"),
+        Option("-l --long", "more columns"),
+        Option("--start", "when pending jobs are expected to start"),
+        Option("-o --format=FORMAT", 'columns by letter: "%.10i %j %T"', variables="SQUEUE_FORMAT"),
+        Option(
+            "-O --Format=FORMAT", "columns by name: JobID:10,Name,State", variables="SQUEUE_FORMAT2"
+        ),
+        Option("-S --sort=LETTERS", "sort by these columns; -t reverses", variables="SQUEUE_SORT"),
+        Option("-h --noheader", "no header"),
+        Option("-i --iterate=SECONDS", "list again and again", positive),
+        *hidden("-a,--all --array-unique --federation --hide --local -M,--clusters,--cluster="),
+        *hidden("--noconvert --only-job-state --sibling -v,--verbose"),
+        *refused("--json --yaml -L,--licenses="),
+    ],
+    squeue,
+    is_slurm=True,
+    unreachable=f"slurm_load_jobs error: {UNREACHABLE}",
+)

@@ -1,0 +1,220 @@
+"""srun: run a command as a job of its own, or as a step of the job that we are in."""
+
+import asyncio
+import os.path
+import signal
+from collections import defaultdict
+from functools import partial
+
+from rota.controller.attendance import abandon, attend
+from rota.controller.call import Call
+from rota.engine import steps
+from rota.engine.cluster import Cluster
+from rota.model.errors import Code, Refused
+from rota.model.indexes import Indexes
+from rota.model.job import Cause, State, Step, StepSpec, shell_status
+from rota.model.spec import Program
+from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
+from rota.slurm.getopt import Values
+from rota.slurm.options import SRUN_OPTIONS
+from rota.slurm.submission import Submission, label, reporting
+from rota.wire.relay import Field
+from rota.wire.spool import MARK
+
+_FAILED = "Unable to allocate resources"
+
+
+async def srun(call: Call, args: Arguments) -> int:
+    if not args.operands:
+        raise Failure(f"{args.command.program}: fatal: No command given to execute.")
+    service, host_job = call.service, _enclosing_job(call, args)
+    args = Arguments(args.command, _inherited(call, args, host_job) | args, args.operands)
+    service.attendants.add(call.key)
+    try:
+        if "test-only" in args or not host_job:
+            return await _run_job(call, args)
+        return await _run_step(call, args, host_job)
+    except (asyncio.CancelledError, Failure):
+        service.post(partial(abandon, call.key, host_job))
+        raise
+    finally:
+        service.attendants.discard(call.key)
+
+
+def _enclosing_job(call: Call, args: Arguments) -> int | None:
+    environment, service = call.environment, call.service
+    # Rota may itself be running inside a job of some other cluster.
+    if MARK in environment:
+        is_ours = environment[MARK].startswith(service.store.identity)
+    else:
+        is_ours = environment.get("SLURM_CLUSTER_NAME") in (None, service.config.cluster.name)
+    text = environment.get("SLURM_JOB_ID") or environment.get("SLURM_JOBID") or ""
+    return args.get("jobid") or (int(text[:15]) if is_ours and text.isdecimal() else None)
+
+
+def _inherited(call: Call, args: Arguments, host_job: int | None) -> Values:
+    environment = call.environment
+    # Inside any job, variables such as SLURM_GPUS describe that job and ask nothing of us.
+    describes_a_job = host_job or "SLURM_JOB_ID" in environment
+    values = args.command.grammar.from_environment(
+        environment, "SRUN" if describes_a_job else "SLURM"
+    )
+    if export := environment.get("SRUN_EXPORT_ENV") or environment.get("SLURM_EXPORT_ENV"):
+        values["export"] = export
+    if environment.get("SRUN_CPUS_PER_TASK", "").isdecimal():
+        values["cpus-per-task"] = int(environment["SRUN_CPUS_PER_TASK"][:9])
+    return values
+
+
+def _program(submission: Submission) -> Program:
+    call, args = submission.call, submission.args
+    rank = int(args.pop("input")[:9]) if args.get("input", "").isdecimal() else None
+    rows, columns = map(int, call.fields.get(Field.TERMINAL, b"24 80").split())
+    return submission.program(
+        args.operands,
+        stdin_rank=0 if "pty" in args else rank,
+        label="label" in args,
+        unbuffered="unbuffered" in args,
+        terminal=(rows, columns) if "pty" in args else None,
+        kill_on_bad_exit=args.get("kill-on-bad-exit", False),
+    )
+
+
+async def _run_job(call: Call, args: Arguments) -> int:
+    service, name = call.service, args.command.program
+    if call.token:
+        job_id = int(call.token)
+    else:
+        submission = Submission(call, args)
+        with reporting(args, _FAILED):
+            request = await submission.request()
+            spec = submission.spec(
+                os.path.basename(args.operands[0]), request, _program(submission)
+            )
+            if "test-only" in args:
+                submission.report_start(spec)
+                return 0
+            job_id = (await submission.submit(spec)).id
+        await call.persist(job_id)
+
+    def has_left_queue(cluster: Cluster) -> bool:
+        return job_id not in cluster.jobs or cluster.jobs[job_id].state is not State.PENDING
+
+    # A node may decline the job, which then waits again.
+    while service.cluster.is_live(job_id):
+        waiting = service.until(job_id, has_left_queue)
+        if "immediate" in args:
+            try:
+                await asyncio.wait_for(waiting, max(0.1, args["immediate"]))
+            except TimeoutError:
+                raise args.command.error(f"{_FAILED}: Requested nodes are busy") from None
+        elif has_left_queue(service.cluster) or call.token or "quiet" in args:
+            await waiting
+        else:
+            call.warn(f"{name}: job {job_id} queued and waiting for resources")
+            call.send_now()
+            await waiting
+            if service.cluster.is_live(job_id):
+                call.warn(f"{name}: job {job_id} has been allocated resources")
+        if step := service.cluster.steps.get(job_id, {}).get(0):
+            await attend(call, step, service.cluster.jobs[job_id].spec.program)
+        await service.until(job_id, lambda cluster: not _is_completing(cluster, job_id))
+
+    (job,) = await service.stored_jobs([job_id])
+    ran = [
+        s
+        for s in await service.stored_steps(job_id)
+        if job.run and s.id[1:] == (job.run.attempt, 0)
+    ]
+    if not ran:
+        raise args.command.error(
+            f"Job allocation {job_id} has been revoked", *filter(None, [job.detail])
+        )
+    status = _report(call, args, ran[0])
+    return status or int(job.state is not State.COMPLETED)
+
+
+def _is_completing(cluster: Cluster, job_id: int) -> bool:
+    return job_id in cluster.jobs and cluster.jobs[job_id].state is State.COMPLETING
+
+
+async def _run_step(call: Call, args: Arguments, job_id: int) -> int:
+    step = await _find_step(call, job_id) if call.is_retry else None
+    if step is None:
+        with reporting(args, f"Unable to create step for job {job_id}"):
+            step = await _create_step(call, args, job_id)
+    assert step.spec
+    await call.persist(job_id)
+    await attend(call, step, step.spec.program)
+    # The engine changes its steps in place, unless it has been loaded again meanwhile.
+    return _report(call, args, step if step.ended_at else await _find_step(call, job_id) or step)
+
+
+async def _find_step(call: Call, job_id: int) -> Step | None:
+    stored = await call.service.stored_steps(job_id)
+    return next((step for step in stored if step.spec and step.spec.key == call.key), None)
+
+
+async def _create_step(call: Call, args: Arguments, job_id: int) -> Step:
+    service, submission = call.service, Submission(call, args)
+    # A step that starts another would wait for ever for the CPUs that it holds itself.
+    nested = "SLURM_STEP_ID" in call.environment or "SLURM_EXTERNAL_LAUNCHER" in call.environment
+    spec = StepSpec(
+        label(args.get("job-name") or os.path.basename(args.operands[0])),
+        _program(submission),
+        call.key,
+        await submission.request(),
+        args.get("time"),
+        overlap=nested or bool(args.keys() & {"overlap", "external-launcher"}),
+        submit_line=submission.command_line,
+    )
+    while True:
+        create = partial(steps.create, job_id=job_id, spec=spec)
+        if step := await service.change(create, submission.blobs):
+            return step
+        if "immediate" in args:
+            raise Refused("the job's other steps are using its CPUs", code=Code.NEVER_FITS)
+        await call.persist(job_id)
+        await service.until(job_id, partial(steps.is_decidable, job_id=job_id, spec=spec))
+
+
+def _report(call: Call, args: Arguments, step: Step) -> int:
+    name, rank, lines = args.command.program, 0, []
+    for share in step.shares:
+        exit = step.exits[share.node]
+        if exit.cause not in (Cause.EXITED, Cause.TIMED_OUT, Cause.LAUNCH_FAILED):
+            lines.append(
+                f"{name}: error: {share.node}: {exit.detail or 'the step was not started'}"
+            )
+        by_code = defaultdict(list)
+        for local, code in enumerate(exit.codes):
+            by_code[code].append(range(rank + local, rank + local + 1))
+        rank += share.tasks
+        for code, ranks in by_code.items():
+            tasks = f"task{'s' if len(ranks) > 1 else ''} {Indexes.of(ranks)}"
+            if code > 0:
+                lines.append(f"{name}: error: {share.node}: {tasks}: Exited with exit code {code}")
+            elif 0 < -code < signal.NSIG and exit.cause is not Cause.LAUNCH_FAILED:
+                lines.append(f"{name}: error: {share.node}: {tasks}: {signal.strsignal(-code)}")
+    causes = {exit.cause for exit in step.exits.values()}
+    if step.code < 0 and causes == {Cause.EXITED} and "quiet" not in args:
+        lines.append(f"{name}: Force Terminated StepId={step.id.job}.{step.id.number}")
+    call.warn(*lines)
+    if Cause.LAUNCH_FAILED in causes:
+        return max(1, step.code)
+    return shell_status(step.code) or int(causes != {Cause.EXITED})
+
+
+SRUN = Command(
+    "srun",
+    "Run a command on the cluster, with its input and output here",
+    "COMMAND [ARGUMENT...]",
+    SRUN_OPTIONS,
+    srun,
+    notes="Inside a job, the command runs as a step on that job's resources.\n"
+    "Ctrl-C goes to the command; a second within a second kills it.",
+    is_slurm=True,
+    stop_at_operand=True,
+    usage_status=255,
+    unreachable=f"srun: error: {_FAILED}: {UNREACHABLE}",
+)

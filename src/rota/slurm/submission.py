@@ -1,0 +1,265 @@
+"""From the options of sbatch or srun to a job for the engine."""
+
+import os.path
+import pwd
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from msgspec.msgpack import encode as pack
+from msgspec.structs import replace
+
+from rota.client.home import short_hostname
+from rota.controller.call import Call, encode
+from rota.controller.environment import DESCRIPTIVE_PREFIXES
+from rota.engine import admission
+from rota.engine.cluster import Cluster
+from rota.engine.plan import Plan
+from rota.engine.timeline import FOREVER
+from rota.model import hostlist
+from rota.model.dependency import parse_dependency
+from rota.model.errors import Code, Refused
+from rota.model.indexes import Indexes
+from rota.model.job import Job
+from rota.model.spec import Array, Context, Program, Request, Spec
+from rota.slurm import values
+from rota.slurm.clock import Clock
+from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
+from rota.slurm.getopt import BadValue, Option
+from rota.store.store import digest
+from rota.wire.relay import Field
+
+MAX_LABEL = 1024
+_LOGIN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def label(text: str) -> str:
+    """Names and comments are stored as text, so bytes that are not UTF-8 are spelled out."""
+    return encode(text[:MAX_LABEL]).decode(errors="backslashreplace")
+
+
+@lru_cache(maxsize=1024)
+def user_of(uid: int) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwuid(uid)
+    except KeyError:
+        return pwd.struct_passwd((str(uid), "", uid, uid, "", "/", "/bin/sh"))
+
+
+@contextmanager
+def reporting(args: Arguments, prefix: str) -> Iterator[None]:
+    """Give a refusal in plain words and then in Slurm's, which tools look for."""
+    try:
+        yield
+    except Refused as refusal:
+        slurm = [f"{prefix}: {SLURM_ERRORS[refusal.code]}"] if args.command.is_slurm else []
+        raise args.command.error(str(refusal), *slurm) from None
+
+
+class Submission:
+    def __init__(self, call: Call, args: Arguments) -> None:
+        self.call, self.args = call, args
+        self.blobs: dict[bytes, bytes] = {}
+
+    def keep(self, data: bytes) -> bytes:
+        self.blobs[key := digest(data)] = data
+        return key
+
+    async def request(self) -> Request:
+        args, program = self.args, self.args.command.program
+        if len(args.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}) > 1:
+            raise Failure(
+                f"{program}: fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive."
+            )
+        if "reservation" in args:
+            raise Refused(
+                f"there is no reservation {args['reservation']!r}", code=Code.UNKNOWN_RESERVATION
+            )
+        if "licenses" in args:
+            raise Refused(f"there is no licence {args['licenses']!r}", code=Code.UNKNOWN_LICENCE)
+        nodes, max_nodes = args.get("nodes", (None, None))
+        tasks = args.get("ntasks")
+        if nodes and tasks and tasks < nodes:
+            self.call.warn(
+                f"{program}: Warning: can't run {tasks} processes on {nodes} nodes, "
+                f"setting nnodes to {tasks}"
+            )
+            nodes, max_nodes = tasks, None
+        gpus = [
+            args.get("gpus"),
+            args.get("gpus-per-node") or self._gres(),
+            args.get("gpus-per-task"),
+        ]
+        types = {wanted.type for wanted in gpus if wanted and wanted.type}
+        if len(types) > 1:
+            raise Refused(f"a job can have only one type of GPU, not {' and '.join(sorted(types))}")
+        in_all, per_node, per_task = (wanted and wanted.number for wanted in gpus)
+        return Request(
+            nodes=nodes,
+            max_nodes=max_nodes,
+            tasks=tasks,
+            tasks_per_node=args.get("ntasks-per-node"),
+            tasks_per_gpu=args.get("ntasks-per-gpu"),
+            cpus_per_task=args.get("cpus-per-task"),
+            cpus_per_gpu=args.get("cpus-per-gpu"),
+            min_cpus=args.get("mincpus"),
+            memory_mb=args.get("mem"),
+            memory_per_cpu_mb=args.get("mem-per-cpu"),
+            memory_per_gpu_mb=args.get("mem-per-gpu"),
+            gpus=in_all,
+            gpus_per_node=per_node,
+            gpus_per_task=per_task,
+            gpu_type=next(iter(types), None),
+            exclusive=args.get("exclusive", "user") not in ("user", "mcs"),
+            overcommit="overcommit" in args,
+            required_nodes=await self._hosts("nodelist") + await self._hosts("nodefile"),
+            excluded_nodes=await self._hosts("exclude"),
+            constraint=self._text("constraint"),
+        )
+
+    def _gres(self) -> values.Gpus | None:
+        text = self.args.get("gres")
+        if not text:
+            return None
+        match = re.fullmatch(r"(?:gres[:/])?gpu(?::([\w.:-]+))?|(none)", text, re.IGNORECASE)
+        if not match:
+            problem = f"{text!r} is not of the form gpu[:TYPE][:COUNT]"
+            raise self.args.command.error(problem, "Invalid generic resource (gres) specification")
+        return values.Gpus(0) if match[2] else values.gpus(match[1] or "1")
+
+    async def _hosts(self, option: str) -> tuple[str, ...]:
+        text = self.args.get(option, "")
+        try:
+            if text and (option == "nodefile" or "/" in text):
+                text = (await self.call.read_file(text)).decode("utf-8-sig", "replace")
+                text = ",".join(re.sub("#.*", "", text).split())
+            return tuple(dict.fromkeys(hostlist.expand(text)))
+        except (Refused, OSError) as error:
+            problem = (
+                f"cannot read {text}: {error.strerror}" if isinstance(error, OSError) else error
+            )
+            raise Refused(f"--{option}: {problem}", code=Code.UNKNOWN_NODE) from None
+
+    def _text(self, option: str) -> str | None:
+        return label(self.args.get(option, "")) or None
+
+    def program(self, argv: list[str], **fields: Any) -> Program:
+        call, args = self.call, self.args
+        context = Context(
+            self._environment(),
+            encode(call.environment.get("PATH", "")),
+            int(call.fields[Field.UMASK]),
+            b"" if args.get("propagate") == "none" else call.fields[Field.LIMITS],
+        )
+        fields |= {
+            name: b"/dev/null" if args[option] == "none" else encode(args[option])
+            for name, option in (("stdin", "input"), ("stdout", "output"), ("stderr", "error"))
+            if args.get(option, "all") not in ("all", "")
+        }
+        directory = call.directory
+        return Program(
+            argv=tuple(map(encode, argv)),
+            directory=os.path.join(directory, encode(args["chdir"]))
+            if "chdir" in args
+            else directory,
+            submit_directory=directory,
+            context=self.keep(pack(context)),
+            append=args["open-mode"].startswith("a") if "open-mode" in args else None,
+            **fields,
+        )
+
+    def _environment(self) -> bytes:
+        entries = [e for e in self.call.raw_environment.split(b"\0") if e]
+        entries = [e for e in entries if not e.startswith(DESCRIPTIVE_PREFIXES)]
+        export = self.args.get("export") or "ALL"
+        items = [encode(item) for item in re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", export)]
+        if not any(item.upper() == b"ALL" for item in items):
+            user = user_of(self.call.uid)
+            login = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
+            login |= {"SHELL": user.pw_shell, "PATH": _LOGIN_PATH, "SLURM_GET_USER_ENV": "1"}
+            kept = [e for e in entries if e.startswith(b"SLURM_") or e.partition(b"=")[0] in items]
+            entries = [encode(f"{name}={value}") for name, value in login.items()] + kept
+            entries.append(encode(f"SLURM_EXPORT_ENV={export}"))
+        for name, _, value in (item.partition(b"=") for item in items if b"=" in item):
+            entries.append(b"%s=%s" % (name, re.sub(rb"""^(["'])(.*)\1$""", rb"\2", value)))
+        return b"\0".join(entries)
+
+    @property
+    def command_line(self) -> str:
+        return label(" ".join(self.call.argv))
+
+    def spec(self, name: str, request: Request, program: Program) -> Spec:
+        call, args = self.call, self.args
+        try:
+            begin_at = Clock(call.environment).parse(args["begin"]) if "begin" in args else None
+        except Refused as refusal:
+            raise BadValue(Option("--begin"), args["begin"], refusal) from None
+        return Spec(
+            name=self._text("job-name") or label(name),
+            user=user_of(call.uid).pw_name,
+            uid=call.uid,
+            gid=call.gid,
+            request=request,
+            program=program,
+            queues=tuple(dict.fromkeys(map(label, args.get("partition", ())))),
+            time_limit_s=args.get("time"),
+            begin_at=begin_at,
+            nice=100 if args.get("nice") is True else args.get("nice", 0),
+            requeue=args.get("requeue", True),
+            cancel_if_doomed=args.get("kill-on-invalid-dep") == "yes",
+            early_signal=args.get("signal"),
+            account=self._text("account"),
+            qos=self._text("qos"),
+            wckey=self._text("wckey"),
+            comment=self._text("comment"),
+            submit_host=short_hostname(),
+            submit_line=self.command_line,
+        )
+
+    async def submit(self, spec: Spec) -> Job:
+        args, indexes = self.args, None
+        if "array" in args:
+            text, percent, throttle = args["array"].partition("%")
+            indexes = Indexes.parse(text)
+            if percent and not re.fullmatch(r"[0-9]{1,9}\]?", throttle):
+                raise Refused(f"the throttle {throttle!r} is not a number", code=Code.ARRAY)
+            most = int(throttle.rstrip("]") or 0) or None
+            spec = replace(
+                spec, array=Array(len(indexes), indexes.first, indexes.last, indexes.step, most)
+            )
+        dependency = parse_dependency(args.get("dependency", ""))
+        service = self.call.service
+        finished = await service.finished_jobs(dependency) if dependency else []
+
+        def submit(cluster: Cluster) -> Job:
+            cluster.recall(finished)
+            return admission.submit(
+                cluster,
+                spec,
+                self.call.key,
+                indexes=indexes,
+                dependency=dependency,
+                held="hold" in args,
+                priority=args.get("priority"),
+            )
+
+        return await service.change(submit, self.blobs)
+
+    def report_start(self, spec: Spec) -> None:
+        """Answer --test-only."""
+        cluster = self.call.service.cluster
+        spec = admission.admit(cluster, spec)
+        clock, queue = Clock(self.call.environment), spec.queues[0]
+        shape = cluster.shape(spec.request, queue)
+        plan = Plan(cluster.hosts.timeline, cluster.hosts.usable, clock.now)
+        placement = plan.earliest(shape, spec.time_limit_s or 2 * FOREVER)
+        if placement is None or placement.start >= FOREVER:
+            raise Refused("it would be accepted, but when it could start is not known")
+        nodes = hostlist.compress(cluster.hosts.indexed[node].name for node in placement.layout)
+        self.call.warn(
+            f"{self.args.command.program}: Job {cluster.next_id} to start at "
+            f"{clock.show(placement.start)} using {shape.total.cpus} processors "
+            f"on nodes {nodes} in partition {queue}"
+        )

@@ -1,0 +1,110 @@
+"""The format strings of squeue and sinfo, and the printing of long listings."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from rota.controller.call import Call, printable
+
+Row = TypeVar("Row")
+
+MAX_WIDTH = 4096
+_ROWS_PER_CHUNK = 1000
+_SHORT = re.compile(r"(\.?)(#|[0-9]*)(.?)(.*)", re.DOTALL)
+_LONG = re.compile(r"([^:]*)(?:(:)(\.?)([0-9]*)(.*))?", re.DOTALL)
+
+
+class Column(NamedTuple, Generic[Row]):
+    letter: str  # for -o
+    names: str  # for -O
+    header: str
+    show: Callable[[Row], object]
+    order: Callable[[Row], Any] | None = None  # for -S, where the text would sort wrongly
+
+
+class Cell(NamedTuple, Generic[Row]):
+    column: Column[Row]
+    width: int | None = 0  # 0 is as wide as each value; None, as the widest
+    right: bool = False
+    suffix: str = ""
+
+
+def literal(text: str) -> Cell[Any]:
+    return Cell(Column("", "", "", lambda _: ""), suffix=text)
+
+
+class Columns(Generic[Row]):
+    def __init__(self, *columns: Column[Row]) -> None:
+        self.all = columns
+        self.by_letter = {column.letter: column for column in columns if column.letter}
+        self.by_name = {name.lower(): column for column in columns for name in column.names.split()}
+
+    def parse_short(self, text: str, unknown: Callable[[str], None]) -> list[Cell[Row]]:
+        if text == "%all":
+            return self.parse_short("|".join(f"%{letter}" for letter in self.by_letter), unknown)
+        prefix, *pieces = text.split("%")
+        cells = [literal(prefix)] if prefix else []
+        for match in filter(None, map(_SHORT.fullmatch, filter(None, pieces))):
+            dot, width, letter, suffix = match.groups()
+            if column := self.by_letter.get(letter):
+                cells.append(
+                    Cell(column, None if width == "#" else _width(width), bool(dot), suffix)
+                )
+            else:
+                unknown(letter)
+                cells.append(literal(f"%{match[0]}"))
+        return cells
+
+    def parse_long(self, text: str, unknown: Callable[[str], None]) -> list[Cell[Row]]:
+        cells = []
+        for match in filter(None, map(_LONG.fullmatch, filter(None, text.split(",")))):
+            name, colon, dot, width, suffix = match.groups("")
+            if column := self.by_name.get(name.strip().lower()):
+                cells.append(Cell(column, _width(width) if colon else 20, bool(dot), suffix))
+            else:
+                unknown(name)
+        return cells
+
+    def sort(self, rows: list[Row], text: str) -> None:
+        for sign, key in reversed(re.findall(r"([-+]?)([^-+,#]+)", text)):
+            if column := self.by_letter.get(key) or self.by_name.get(key.lower()):
+                rows.sort(key=column.order or column.show, reverse=sign == "-")  # type: ignore[arg-type]
+
+
+def _width(digits: str) -> int:
+    return min(int(digits[:9] or 0), MAX_WIDTH)
+
+
+async def print_table(
+    call: Call, cells: Sequence[Cell[Row]], rows: Iterable[Row], header: bool
+) -> None:
+    if any(cell.width is None for cell in cells):
+        rows = list(rows)
+        cells = [cell if cell.width is not None else _fitted(cell, rows) for cell in cells]
+    template = "".join(map(_placeholder, cells)) + "\n"
+    shows = [cell.column.show for cell in cells]
+    if header:
+        call.write(template % tuple(cell.column.header for cell in cells))
+    await print_lines(
+        call, (template % tuple([printable(str(show(row))) for show in shows]) for row in rows)
+    )
+
+
+def _fitted(cell: Cell[Row], rows: list[Row]) -> Cell[Row]:
+    texts = (cell.column.header, *(str(cell.column.show(row)) for row in rows))
+    return cell._replace(width=max(map(len, texts)))
+
+
+def _placeholder(cell: Cell[Any]) -> str:
+    size = f"{'' if cell.right else '-'}{cell.width}.{cell.width}" if cell.width else ""
+    return f"%{size}s{cell.suffix.replace('%', '%%')}"
+
+
+async def print_lines(call: Call, lines: Iterable[str]) -> None:
+    """In chunks, so that a long listing delays nobody. Each line brings its own ending."""
+    lines = iter(lines)
+    while chunk := list(islice(lines, _ROWS_PER_CHUNK)):
+        call.write("".join(chunk))
+        if len(chunk) == _ROWS_PER_CHUNK:
+            await call.flush()

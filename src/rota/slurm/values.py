@@ -1,0 +1,98 @@
+"""Parsers for the values of options. Each refuses what it cannot read."""
+
+import pwd
+import re
+import signal
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rota.model.errors import Refused
+from rota.model.spec import EarlySignal
+
+MAX_COUNT = 2**31 - 1
+
+
+class NotANumber(Refused):
+    pass
+
+
+class Gpus(NamedTuple):
+    number: int
+    type: str | None = None
+
+
+def integer(text: str, least: int = -MAX_COUNT) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]{1,10}", text) or not least <= int(text) <= MAX_COUNT:
+        raise NotANumber(f"{text!r} is not a whole number from {least} to {MAX_COUNT}")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    return integer(text, least=1)
+
+
+def natural(text: str) -> int:
+    return integer(text, least=0)
+
+
+def listed(text: str) -> list[str]:
+    return [item for item in map(str.strip, text.strip("'\"").split(",")) if item]
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise Refused(f"{text!r} is not one of {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+def node_range(text: str) -> tuple[int, int | None]:
+    least, dash, most = text.partition("-")
+    nodes = positive(least), positive(most) if dash else None
+    if nodes[0] > (nodes[1] or MAX_COUNT):
+        raise Refused(f"the range {text!r} runs backwards")
+    return nodes
+
+
+def signal_number(text: str) -> int:
+    name = "SIG" + text.upper().removeprefix("SIG")
+    if name in signal.Signals.__members__:
+        return signal.Signals[name].value
+    if re.fullmatch("[0-9]{1,2}", text) and 0 < int(text) < signal.NSIG:
+        return int(text)
+    raise Refused(f"{text!r} is not a signal", "write a name such as USR1, or a number")
+
+
+def early_signal(text: str) -> EarlySignal:
+    match = re.fullmatch(r"(?:([BR]{1,2}):)?(\w+)(?:@([0-9]{1,9}))?", text, re.IGNORECASE)
+    if not match:
+        raise Refused(f"{text!r} is not of the form [B:]SIGNAL[@SECONDS]")
+    return EarlySignal(
+        signal_number(match[2]), int(match[3] or 60), "B" in (match[1] or "").upper()
+    )
+
+
+def gpus(text: str) -> Gpus:
+    """`2`, `a100:2` or `a100`."""
+    match = re.fullmatch(r"([0-9]{1,9})|([\w.-]+)(?::([0-9]{1,9}))?", text)
+    if not match:
+        raise Refused(f"{text!r} is not of the form [TYPE:]COUNT")
+    return Gpus(int(match[1] or match[3] or 1), match[2] and match[2].lower())
+
+
+def mail_types(text: str) -> str:
+    known = (
+        "none|begin|end|fail|requeue|all|invalid_depend|stage_out|array_tasks|time_limit(_[589]0)?"
+    )
+    if not any(re.fullmatch(known, item.lower()) for item in listed(text)):
+        raise Refused(f"{text!r} names no occasion for mail", "write BEGIN, END, FAIL or ALL")
+    return text
+
+
+def user_id(text: str) -> int | None:
+    try:
+        return int(text) if re.fullmatch("[0-9]{1,10}", text) else pwd.getpwnam(text).pw_uid
+    except (KeyError, ValueError):
+        return None

@@ -1,0 +1,111 @@
+"""The controller's own connection: loading the engine, and committing its changes."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from hashlib import blake2b
+from pathlib import Path
+
+from msgspec.msgpack import Decoder, Encoder
+
+from rota.model.job import Job, Step
+from rota.model.node import Node
+from rota.model.records import Changes, Snapshot
+from rota.store.connection import connect
+from rota.store.schema import migrate
+
+encode = Encoder().encode
+decode_job, decode_step = Decoder(Job).decode, Decoder(Step).decode
+_decode_node = Decoder(Node).decode
+
+# Tasks that did not succeed are needed for as long as their array is.
+_CURRENT_JOBS = """
+    WITH current AS (
+        SELECT id, array_id FROM jobs WHERE ended_at IS NULL
+        UNION ALL SELECT id, array_id FROM jobs WHERE ended_at >= ?
+    )
+    SELECT record FROM jobs WHERE id IN (
+        SELECT id FROM current
+        UNION ALL SELECT id FROM jobs
+        WHERE array_id IN (SELECT array_id FROM current) AND state != 'COMPLETED'
+    ) ORDER BY id
+"""
+_STEPS_OF_RUNNING_JOBS = """
+    SELECT record FROM steps WHERE job IN (
+        SELECT id FROM jobs WHERE ended_at IS NULL AND state != 'PENDING'
+    )
+"""
+
+
+class Deposed(Exception):
+    """Another controller has taken the lease."""
+
+
+def digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=16).digest()
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._db = db = connect(path)
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        migrate(db, path)
+        db.execute("UPDATE cluster SET epoch = epoch + 1")
+        row = db.execute("SELECT identity, epoch, next_event FROM cluster").fetchone()
+        self.identity: str = row[0]
+        self.epoch: int = row[1]
+        self._next_event: int = row[2]
+        self.blob = lru_cache(maxsize=32)(self._blob)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def load(self, finished_since: float) -> Snapshot:
+        query = self._db.execute
+        steps = (decode_step(record) for (record,) in query(_STEPS_OF_RUNNING_JOBS))
+        return Snapshot(
+            query("SELECT next_job FROM cluster").fetchone()[0],
+            [_decode_node(record) for (record,) in query("SELECT record FROM nodes")],
+            [decode_job(record) for (record,) in query(_CURRENT_JOBS, (finished_since,))],
+            [step for step in steps if step.ended_at is None],
+        )
+
+    def commit(self, changes: Changes, blobs: Mapping[bytes, bytes]) -> None:
+        db, events = self._db, list(enumerate(changes.events, start=self._next_event))
+        self._next_event += len(events)
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            lease = db.execute(
+                "UPDATE cluster SET next_job = ?, next_event = ? WHERE epoch = ?",
+                (changes.next_id, self._next_event, self.epoch),
+            )
+            if not lease.rowcount:
+                raise Deposed
+            db.executemany("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", blobs.items())
+            db.executemany(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
+                " state = excluded.state, ended_at = excluded.ended_at, record = excluded.record",
+                [
+                    (j.id, j.array_id, str(j.state), j.ended_at, encode(j))
+                    for j in changes.jobs.values()
+                ],
+            )
+            db.executemany(
+                "INSERT INTO steps VALUES (?, ?, ?, ?)"
+                " ON CONFLICT (job, attempt, number) DO UPDATE SET record = excluded.record",
+                [(*step_id, encode(step)) for step_id, step in changes.steps.items()],
+            )
+            db.executemany(
+                "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
+                [(job, sequence, *rest) for sequence, (job, *rest) in events],
+            )
+            for name, node in changes.nodes.items():
+                db.execute("DELETE FROM nodes WHERE name = ?", (name,))
+                if node:
+                    db.execute("INSERT INTO nodes VALUES (?, ?)", (name, encode(node)))
+
+    def _blob(self, key: bytes) -> bytes:
+        data: bytes = self._db.execute(
+            "SELECT data FROM blobs WHERE digest = ?", (key,)
+        ).fetchone()[0]
+        return data

@@ -1,0 +1,18 @@
+"""A process's resource limits as one comparable value."""
+
+import resource
+
+_COUNT = 16  # RLIM_NLIMITS
+
+
+def current() -> bytes:
+    return b" ".join([b"%d %d" % resource.getrlimit(which) for which in range(_COUNT)])
+
+
+def adopt(limits: bytes) -> None:
+    """Take on another process's limits, as far as our own hard limits allow."""
+    values = [int(value) % 2**64 for value in limits.split()]  # Unlimited, -1, becomes the highest.
+    for which, wanted in enumerate(zip(values[::2], values[1::2], strict=True)):
+        ceiling = resource.getrlimit(which)[1] % 2**64
+        soft, hard = (min(value, ceiling) for value in wanted)
+        resource.setrlimit(which, (soft if soft < 2**63 else -1, hard if hard < 2**63 else -1))

@@ -1,0 +1,42 @@
+"""A ZeroMQ socket on the event loop. pyzmq's own asyncio layer costs a future for each message."""
+
+import asyncio
+from collections.abc import Callable
+
+import zmq
+
+_EVENTS, _POLLIN, _SNDMORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE | zmq.NOBLOCK)
+_NOBLOCK = int(zmq.NOBLOCK)
+
+
+class Endpoint:
+    """Calls `on_message` with the parts of each message."""
+
+    def __init__(self, kind: int | zmq.SyncSocket, on_message: Callable[..., None]) -> None:
+        self.socket = zmq.Context.instance().socket(kind) if isinstance(kind, int) else kind
+        # Never drop or block: each sender bounds what it has in flight.
+        self.socket.hwm = self.socket.linger = 0
+        self._on_message = on_message
+        self._loop = asyncio.get_running_loop()
+        self._fd = self.socket.fileno()
+        self._loop.add_reader(self._fd, self._drain)
+
+    def send(self, *parts: bytes) -> None:
+        # Any use of the socket can swallow the one signal that it gives for waiting messages.
+        self._loop.call_soon(self._drain)
+        for part in parts[:-1]:
+            self.socket.send(part, _SNDMORE)
+        self.socket.send(parts[-1], _NOBLOCK)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._fd)
+        self.socket.close()
+
+    def _drain(self) -> None:
+        socket = self.socket
+        try:
+            while not socket.closed and socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+                self._on_message(*socket.recv_multipart())
+        except Exception:
+            self._loop.call_soon(self._drain)
+            raise
