@@ -92,16 +92,12 @@ class Agents:
             self._transmit(peer.route, orders)
 
     def _transmit(self, route: bytes, orders: list[Order]) -> None:
-        if self._endpoint.socket.closed:
+        if self._endpoint.send(route, encode(Orders(VERSION, self._service.store.epoch, orders))):
             return
-        try:
-            self._endpoint.send(route, encode(Orders(VERSION, self._service.store.epoch, orders)))
-        except zmq.ZMQError:
-            name = self._names.pop(route, None)
-            if name and self.peers[name].route == route:
-                log.warning("node %s has disconnected", name)
-                del self.peers[name]
-                self._service.post(partial(nodes.on_disconnect, name=name))
+        if name := self._names.pop(route, None):
+            log.warning("node %s has disconnected", name)
+            del self.peers[name]
+            self._service.post(partial(nodes.on_disconnect, name=name))
 
     def _on_disconnect(self, *_: bytes) -> None:
         # The event does not say who left, so find out by trying everybody.

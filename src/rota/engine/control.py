@@ -149,7 +149,7 @@ def update(
     for new in dependency:
         dependencies.check(cluster, new, job)
 
-    cluster.stirred.append(replace(job))  # Singletons may have been waiting on the old name.
+    cluster.stirred += replace(job), job  # Singletons go by the name, old or new.
     cluster.withdraw(job)
     job.spec = spec
     if "nice" in changes:

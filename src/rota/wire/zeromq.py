@@ -16,17 +16,25 @@ class Endpoint:
         self.socket = zmq.Context.instance().socket(kind) if isinstance(kind, int) else kind
         # Never drop or block: each sender bounds what it has in flight.
         self.socket.hwm = self.socket.linger = 0
+        # Each connection starts afresh, with no messages left over from the last.
+        self.socket.immediate = True
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
         self._fd = self.socket.fileno()
         self._loop.add_reader(self._fd, self._drain)
+        self._loop.call_soon(self._drain)  # The descriptor signals only after a first look.
 
-    def send(self, *parts: bytes) -> None:
+    def send(self, *parts: bytes) -> bool:
+        """False if the other end is not connected, and the message was dropped."""
         # Any use of the socket can swallow the one signal that it gives for waiting messages.
         self._loop.call_soon(self._drain)
-        for part in parts[:-1]:
-            self.socket.send(part, _SNDMORE)
-        self.socket.send(parts[-1], _NOBLOCK)
+        try:
+            for part in parts[:-1]:
+                self.socket.send(part, _SNDMORE)
+            self.socket.send(parts[-1], _NOBLOCK)
+        except zmq.ZMQError:
+            return False
+        return True
 
     def close(self) -> None:
         self._loop.remove_reader(self._fd)

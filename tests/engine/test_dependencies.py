@@ -1,0 +1,110 @@
+import pytest
+
+from rota.engine import control
+from rota.model.dependency import Verdict, parse_dependency
+from rota.model.job import State
+from rota.store.history import History
+from rota.store.store import Store
+from tests.engine.world import World, machine
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(machine("n1", cpus=64), store=Store(tmp_path / "db"))
+    world.history = History(tmp_path / "db")
+    return world
+
+
+def fate(world, job):
+    found = world.job(job)
+    if found.state is not State.PENDING:
+        return "runs"
+    return "never" if found.dependency.verdict is Verdict.NEVER else "waits"
+
+
+@pytest.mark.parametrize("long_ago", [False, True])
+@pytest.mark.parametrize("array", ["", "0-2"])
+@pytest.mark.parametrize(
+    ("kind", "code", "expected"),
+    [
+        ("afterok", 0, "runs"),
+        ("afterok", 1, "never"),
+        ("afternotok", 0, "never"),
+        ("afternotok", 1, "runs"),
+        ("afterany", 1, "runs"),
+    ],
+)
+def test_the_parents_end_decides(world, kind, code, expected, array, long_ago):
+    parent = world.submit(array=array)
+    child = None if long_ago else world.submit(after=f"{kind}:{parent}")
+    if array:
+        # The one task that may fail leaves the queue long before the others.
+        world.end("1_0", code)
+        world.wait(1000)
+        world.crash()
+        world.connect()
+    assert long_ago or fate(world, child) == "waits"
+    world.end(parent, 0 if array else code)
+    world.wait(1000 * long_ago)
+    assert fate(world, child or world.submit(after=f"{kind}:{parent}")) == expected
+
+
+def test_aftercorr_pairs_tasks_by_index(world):
+    world.submit(array="0-3")
+    world.end("1_3")
+    child = world.submit(array="0-4", after="aftercorr:1")
+    world.end("1_0", code=1)
+    world.end("1_1")
+    fates = [fate(world, f"{child}_{task}") for task in range(5)]
+    assert fates == ["never", "runs", "waits", "runs", "waits"]
+
+
+def test_after_waits_for_the_start_and_then_the_delay(world):
+    parent = world.submit(held=True)
+    prompt, delayed = world.submit(after="after:1"), world.submit(after="after:1+2")
+    world.act(parent, control.hold, by=None)
+    world.wait(119)
+    assert (fate(world, prompt), fate(world, delayed)) == ("runs", "waits")
+    world.wait(1)
+    assert fate(world, delayed) == "runs"
+
+
+def test_singletons_of_one_name_run_in_turn(world):
+    jobs = [world.submit(after="singleton") for _ in range(3)]
+    other = world.submit(after="singleton", spec={"name": "other"})
+    for job in jobs:
+        assert sorted(world.active()) == [str(job), str(other)]
+        world.end(job)
+
+
+def test_commas_need_all_and_question_marks_need_one(world):
+    world.submit(), world.submit()
+    both, either = (world.submit(after=f"afterok:1{joint}afterok:2") for joint in ",?")
+    world.end(1, code=1)
+    assert (fate(world, both), fate(world, either)) == ("never", "waits")
+    world.end(2)
+    assert fate(world, either) == "runs"
+
+
+def test_requeueing_a_failed_parent_revives_its_dependents(world):
+    world.submit()
+    child = world.submit(after="afterok:1")
+    world.end(1, code=1)
+    world.act(1, control.requeue)
+    world.end(1)
+    assert fate(world, child) == "runs"
+
+
+def test_a_long_doomed_chain_is_cancelled_whole(world):
+    world.submit()
+    for parent in range(1, 1500):
+        world.submit(after=f"afterok:{parent}", spec={"cancel_if_doomed": True})
+    world.end(1, code=1)
+    assert world.state(1500) is State.CANCELLED
+
+
+def test_a_cycle_is_refused(world):
+    world.submit(held=True)
+    world.submit(after="afterok:1")
+    [(_, refusal)] = world.act(1, control.update, changes={}, dependency=[parse_dependency("2")])
+    assert "would then wait for itself" in str(refusal)

@@ -1,0 +1,131 @@
+"""The real engine and store, with a made-up clock and nodes that do as they are told."""
+
+from collections import Counter
+
+from rota.engine import admission, control, lifecycle, nodes, scheduler
+from rota.engine.cluster import Cluster, Start, earliest_begin, rank
+from rota.model.config import parse_config
+from rota.model.dependency import parse_dependency
+from rota.model.indexes import Indexes
+from rota.model.job import ACTIVE, LIVE, Cause, Exit, State
+from rota.model.messages import Exited, Forget, Inventory, Stop
+from rota.model.node import Gpu, Health, Machine
+from rota.model.records import Snapshot
+from rota.model.selector import Selector
+from rota.model.spec import Array, Program, Request, Spec
+
+
+def machine(name, cpus=4, memory_mb=16000, gpus=(), **fields):
+    return Machine(name, cpus, memory_mb, tuple(map(Gpu, range(len(gpus)), gpus)), **fields)
+
+
+class World:
+    def __init__(self, *machines, config="", store=None):
+        self.config, self.store, self.now = parse_config(config.encode()), store, 1000.0
+        self.machines = {m.name: m for m in machines or [machine("n1")]}
+        self.cluster = Cluster(self.config, Snapshot(), self.now)
+        self.running = {name: set() for name in self.machines}
+        self.exits = {name: {} for name in self.machines}
+        self.launches, self.stops = Counter(), set()
+        self.loses_orders = False
+        self.connect()
+
+    def connect(self):
+        for name, hardware in self.machines.items():
+            exited = [Exited(*pair) for pair in self.exits[name].items()]
+            self.do(
+                nodes.on_inventory, Inventory(hardware, Health(), [*self.running[name]], exited)
+            )
+
+    def crash(self):
+        since = self.now - self.config.cluster.keep_finished
+        self.cluster = Cluster(self.config, self.store.load(since), self.now)
+
+    def do(self, action=lambda _: None, *args, **kwargs):
+        self.cluster.now = self.now
+        result = action(self.cluster, *args, **kwargs)
+        scheduler.advance(self.cluster)
+        output = self.cluster.take_output()
+        if self.store and output.changes:
+            self.store.commit(output.changes, {})
+        for node, effect in () if self.loses_orders else output.effects:
+            if isinstance(effect, Start):
+                if effect.step.id not in self.running[node] | self.exits[node].keys():
+                    self.running[node].add(effect.step.id)
+                    self.launches[effect.step.id, node] += 1
+            elif isinstance(effect, Forget):
+                self.exits[node].pop(effect.step, None)
+            elif isinstance(effect, Stop):
+                self.stops.add(effect.step)
+        return result
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.do()
+
+    def submit(self, *, after="", array="", held=False, spec=None, **request):
+        text, _, throttle = array.partition("%")
+        indexes = Indexes.parse(text) if text else None
+        fields = {"name": "job", "user": "u", "program": Program(script=b"x")} | (spec or {})
+        if indexes:
+            most = int(throttle) if throttle else None
+            fields["array"] = Array(len(indexes), indexes.first, indexes.last, throttle=most)
+        fields["time_limit_s"] = request.pop("time", None)
+        dependency = parse_dependency(after)
+        if dependency and self.store:
+            stored = self.history.jobs({c.job for c in dependency.conditions})
+            self.cluster.recall(job for job in stored if job.state not in LIVE)
+        spec = Spec(request=Request(**request), **fields)
+        job = self.do(admission.submit, spec, indexes=indexes, dependency=dependency, held=held)
+        return job.array_id or job.id
+
+    def jobs(self, text):
+        return control.find(self.cluster, Selector.parse(str(text)))
+
+    def job(self, text):
+        (job,) = self.jobs(text)
+        return job
+
+    def state(self, text):
+        return self.job(text).state
+
+    def act(self, text, action, **kwargs):
+        selectors = [Selector.parse(str(text))]
+        return self.do(control.for_each, selectors, lambda c, job: action(c, job, **kwargs))
+
+    def cancel(self, text):
+        return self.act(text, control.cancel, uid=0)
+
+    def end(self, text, code=0, cause=Cause.EXITED):
+        ids = {job.id for job in self.jobs(text)}
+        steps = [
+            (node, s) for node, running in self.running.items() for s in running if s.job in ids
+        ]
+        assert steps, f"job {text} is not running"
+        for node, step in steps:
+            self.end_step(node, step, code, cause)
+
+    def end_step(self, node, step, code=0, cause=Cause.EXITED):
+        self.running[node].remove(step)
+        exit = self.exits[node][step] = Exit(self.now, (code,), cause)
+        if self.cluster.hosts.named[node].online:
+            self.do(lifecycle.on_exit, node, step, exit)
+
+    def active(self):
+        return [job.label for job in self.cluster.jobs.values() if job.state in ACTIVE]
+
+    def check(self):
+        """Nothing is booked twice, and the indexes equal a plain recount."""
+        cluster = self.cluster
+        active = [job for job in cluster.jobs.values() if job.state in ACTIVE]
+        assert cluster.hosts.timeline.claims.keys() == {job.id for job in active}
+        for name, hardware in self.machines.items():
+            shares = [s for job in active for s in job.run.shares if s.node == name]
+            gpus = [gpu for share in shares for gpu in share.gpus]
+            assert sum(share.cpus for share in shares) <= hardware.cpus
+            assert sum(share.memory_mb for share in shares) <= hardware.memory_mb
+            assert len(gpus) == len(set(gpus)) and set(gpus) <= set(range(len(hardware.gpus)))
+        pending = [job for job in cluster.jobs.values() if job.state is State.PENDING]
+        ready = [j for j in pending if (at := earliest_begin(j)) is not None and at <= cluster.now]
+        assert list(cluster.ready) == sorted(map(rank, ready))
+        assert set(self.launches.values()) <= {1}
