@@ -1,6 +1,7 @@
 """Conditions on other jobs, and Slurm's way of writing them."""
 
 import re
+from collections.abc import Container
 from enum import StrEnum
 
 from msgspec import Struct
@@ -32,9 +33,9 @@ class Condition(Struct, omit_defaults=True, gc=False):
     verdict: Verdict = Verdict.WAITING
     met_at: float = 0.0  # for `after`, whose delay may still be running
 
-    def __str__(self) -> str:
+    def spell(self, arrays: Container[int]) -> str:
         job = f":{self.job}" if self.job else ""
-        task = "" if self.task is None else f"_{self.task}"
+        task = "_*" * (self.job in arrays) if self.task is None else f"_{self.task}"
         delay = f"+{self.delay_s // 60}" if self.delay_s else ""
         return f"{self.kind}{job}{task}{delay}({self.verdict})"
 
@@ -58,12 +59,16 @@ class Dependency(Struct, omit_defaults=True, gc=False):
         times = (c.met_at for c in self.conditions if c.verdict is Verdict.MET)
         return (min if self.any_suffices else max)(times, default=0.0)
 
-    def __str__(self) -> str:
-        unmet = (str(c) for c in self.conditions if c.verdict is not Verdict.MET)
+    def spell(self, arrays: Container[int] = ()) -> str:
+        """The conditions that are not yet met."""
+        unmet = (c.spell(arrays) for c in self.conditions if c.verdict is not Verdict.MET)
         return ("?" if self.any_suffices else ",").join(unmet)
 
+    def __str__(self) -> str:
+        return self.spell()
 
-_TARGET = re.compile(r"([0-9]{1,15})(?:_([0-9]{1,9}|\*))?(?:\+([0-9]{1,9}))?(?:\(\w+\))?")
+
+_TARGET = re.compile(r"0*([1-9][0-9]{0,14})(?:_([0-9]{1,9}|\*))?(?:\+([0-9]{1,9}))?")
 
 
 def parse_dependency(text: str) -> Dependency | None:
@@ -73,7 +78,8 @@ def parse_dependency(text: str) -> Dependency | None:
         raise _refuse(text, "mixes ',' (all of) with '?' (any of)")
     conditions = []
     name = Kind.AFTER_ANY.value
-    for term in re.split("[,?]", text):
+    # Verdicts are dropped, so that what squeue prints can be given back.
+    for term in re.split("[,?]", re.sub(r"\(\w+\)", "", text)):
         # A bare id continues the list before it; on its own it means afterany.
         name, *targets = (name, term) if _TARGET.fullmatch(term) else term.lower().split(":")
         if name not in tuple(Kind):

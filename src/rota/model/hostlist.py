@@ -8,6 +8,7 @@ from itertools import groupby, product
 from rota.model.errors import Code, Refused
 
 MAX_HOSTS = 2**17
+MAX_NAME = 255
 
 _RANGE = r"[0-9]{1,18}(?:-[0-9]{1,18})?"
 _PATTERN = re.compile(rf"(?:[^\[\],\s]|\[{_RANGE}(?:,{_RANGE})*+\])++")
@@ -17,9 +18,9 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{0,18})", re.DOTALL)
 def expand(text: str) -> list[str]:
     def refuse(problem: str) -> Refused:
         hint = "write it like n1,n2 or n[1-4,7]"
-        return Refused(f"the host list {text!r} {problem}", hint, Code.UNKNOWN_NODE)
+        return Refused(f"the host list {text[:200]!r} {problem}", hint, Code.UNKNOWN_NODE)
 
-    if _PATTERN.sub("", text).strip(", \t\n"):
+    if _PATTERN.sub("", text).replace(",", "").strip():
         raise refuse("is malformed")
     hosts: list[str] = []
     for pattern in _PATTERN.findall(text):
@@ -27,8 +28,10 @@ def expand(text: str) -> list[str]:
         brackets = [[_numbers(span) for span in piece.split(",")] for piece in pieces[1::2]]
         if not all(numbers for spans in brackets for numbers, _ in spans):
             raise refuse("has a range that runs backwards")
+        if len("".join(pieces[::2])) + len(brackets) > MAX_NAME:
+            raise refuse(f"has a name of more than {MAX_NAME} characters")
         size = math.prod(sum(len(numbers) for numbers, _ in spans) for spans in brackets)
-        if len(hosts) + size > MAX_HOSTS or size * len(pattern) > 256 * MAX_HOSTS:
+        if len(hosts) + size > MAX_HOSTS:
             raise refuse(f"names more than {MAX_HOSTS} hosts")
         choices = [[piece] for piece in pieces]
         choices[1::2] = [

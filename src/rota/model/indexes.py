@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
+from operator import attrgetter
 from typing import Self
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from rota.model.errors import Code, Refused
 
 MAX_INDEX = 4_000_000
 
+_START = attrgetter("start")
 _RUN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
 
 
@@ -35,8 +37,10 @@ class Indexes(Struct, frozen=True, array_like=True, gc=False):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        ranges = sorted({_parse_run(part) for part in text.strip("[]").split(",")}, key=_first)
+        ranges = sorted({_parse_run(part) for part in text.strip("[]").split(",")}, key=_START)
         if any(before[-1] >= after[0] for before, after in pairwise(ranges)):
+            if sum(map(len, ranges)) > 2 * (MAX_INDEX + 1):
+                raise Refused("the ranges of indexes overlap too much", code=Code.ARRAY)
             marks = bytearray(max(run[-1] for run in ranges) + 1)
             for run in ranges:
                 marks[run.start : run.stop : run.step] = b"\1" * len(run)
@@ -89,23 +93,18 @@ class Indexes(Struct, frozen=True, array_like=True, gc=False):
 
     def spans(self) -> list[tuple[int, int]]:
         """The first and last of each unbroken stretch."""
-        spans = []
-        for first, last, step in self.runs:
-            spans += (
-                [(first, last)] if step == 1 else [(n, n) for n in range(first, last + 1, step)]
-            )
-        return spans
+        return [
+            span
+            for run in self.ranges()
+            for span in ([(run[0], run[-1])] if run.step == 1 else zip(run, run, strict=True))
+        ]
 
     def __str__(self) -> str:
-        # Slurm writes a step only for more than five indexes.
-        if (step := self.step) > 1 and len(self) > 5:
+        # Slurm writes a step only where the list would be long.
+        if (step := self.step) > 1 and len(self) > 5 and self.last - self.first > 10:
             return f"{self.first}-{self.last}:{step}"
         joined = Indexes.of(range(first, last + 1) for first, last in self.spans())
         return ",".join(str(a) if a == b else f"{a}-{b}" for a, b, _ in joined.runs)
-
-
-def _first(run: range) -> int:
-    return run.start
 
 
 def _parse_run(text: str) -> range:

@@ -8,7 +8,7 @@ from rota.model.indexes import Indexes
 from rota.model.job import BATCH_STEP, Job
 
 _SELECTOR = re.compile(
-    r"([0-9]{1,15})(?:_(?:\*|([0-9]+|\[[-0-9,:]+(?:%[0-9]+)?\])))?(?:\.([0-9]{1,9}|batch))?"
+    r"0*([1-9][0-9]{0,14})(?:_(?:\*|([0-9]+|\[[-0-9,:]+(?:%[0-9]+)?\])))?(?:\.([0-9]{1,9}|batch))?"
 )
 
 
@@ -36,9 +36,14 @@ class Selector(NamedTuple):
         return job.task is not None and job.task in self.tasks
 
     def __str__(self) -> str:
-        if self.tasks is None:
-            return str(self.job)
-        return f"{self.job}_{self.tasks if len(self.tasks) == 1 else f'[{self.tasks}]'}"
+        text = str(self.job)
+        if self.tasks:
+            text += f"_{self.tasks}" if len(self.tasks) == 1 else f"_[{self.tasks}]"
+        return text + step_suffix(self.step)
+
+
+def step_suffix(number: int | None) -> str:
+    return "" if number is None else ".batch" if number == BATCH_STEP else f".{number}"
 
 
 def split_list(text: str) -> list[str]:

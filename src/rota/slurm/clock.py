@@ -70,14 +70,25 @@ class Clock:
                 continue
             if day is not None:
                 return None
-            without_year = part + re.sub("[0-9]", "", part) + f"{today:%y}"
-            day = named.get(part) or _read(part if len(part) > 5 else without_year, _DATES)
-            if day is None or day.year > 3000:
+            day = named.get(part) or _read_date(part, today, past)
+            if day is None or not 1970 <= day.year <= 3000:
                 return None
         moment = datetime.combine(day or today, (hour or today).time())
         if day is None and not past and moment.timestamp() < self.now:
             moment += timedelta(days=1)
         return moment.timestamp()
+
+
+def _read_date(text: str, today: datetime, past: bool) -> datetime | None:
+    if text.isdecimal() and len(text) not in (4, 6):  # strptime would take 16 for January 6.
+        return None
+    if len(text) > 5:
+        return _read(text, _DATES)
+    # Without a year it is the next such day or, in the past, the last.
+    separator = re.sub("[0-9]", "", text)
+    years = (today.year, today.year + (-1 if past else 1))
+    days = filter(None, (_read(f"{text}{separator}{year % 100:02}", _DATES) for year in years))
+    return next((day for day in days if (day <= today if past else day >= today)), None)
 
 
 def _read(text: str, styles: tuple[str, ...]) -> datetime | None:

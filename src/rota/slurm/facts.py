@@ -1,7 +1,7 @@
 """What can be said of a job or step. squeue, sacct, scontrol and `rota jobs` only format these."""
 
 import grp
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from rota.model import filenames, hostlist
 from rota.model.errors import Refused
 from rota.model.indexes import Indexes
 from rota.model.job import BATCH_STEP, Job, Run, Share, State, Step
-from rota.model.selector import Selector
+from rota.model.selector import Selector, step_suffix
 from rota.model.units import format_memory
 from rota.slurm.clock import Clock
 
@@ -75,6 +75,11 @@ def narrow(job: Job, selectors: list[Selector] | None) -> Job:
     return replace(job, indexes=indexes)
 
 
+def id_order(job: Job) -> tuple[int, int]:
+    """An array's tasks by index, and then the record of those that still wait."""
+    return job.array_id or job.id, 2**32 if job.task is None else job.task
+
+
 def each_task(jobs: Iterable[Job]) -> Iterator[Job]:
     for job in jobs:
         if job.indexes:
@@ -96,21 +101,13 @@ class Facts:
 
     @property
     def step_suffix(self) -> str:
-        if self.step is None:
-            return ""
-        return ".batch" if self.step.id.number == BATCH_STEP else f".{self.step.id.number}"
+        return step_suffix(self.step.id.number if self.step else None)
 
     @property
     def name(self) -> str:
-        if self.step is None:
-            return self.spec.name
-        return (
-            self.step.spec.name
-            if self.step.spec
-            else "batch"
-            if self.spec.is_batch
-            else self.spec.name
-        )
+        if self.step and self.step.spec:
+            return self.step.spec.name
+        return "batch" if self.step and self.spec.is_batch else self.spec.name
 
     @property
     def queue(self) -> str:
@@ -154,6 +151,8 @@ class Facts:
 
     @property
     def task_count(self) -> int:
+        if self.step and self.step.id.number == BATCH_STEP:
+            return 1
         return sum(share.tasks for share in self.shares) or self._shape.tasks
 
     @property
@@ -164,12 +163,24 @@ class Facts:
         cpus, memory_mb = sum(s.cpus for s in shares), sum(s.memory_mb for s in shares)
         return Demand(cpus, memory_mb, sum(len(s.gpus) for s in shares))
 
-    def tres(self, *order: str) -> str:
-        cpus, memory_mb, gpus = self.resources
-        amounts = {"cpu": cpus, "mem": memory_mb and format_memory(memory_mb), "gres/gpu": gpus}
-        amounts |= {"node": self.node_count, "billing": 0 if self.step else cpus}
-        order = order or ("cpu", "mem", "node", "billing", "gres/gpu")
-        return ",".join(f"{name}={amounts[name]}" for name in order if amounts[name])
+    def tres(self, *order: str, size: Callable[[int], str] = format_memory) -> str:
+        billing = 0 if self.step else self.resources.cpus
+        return tres_text(*self.resources, self.node_count, billing, order, size)
+
+    @property
+    def min_cpus(self) -> int:
+        request = self.spec.request
+        return request.min_cpus or (request.cpus_per_task or 1) * (request.tasks_per_node or 1)
+
+    @property
+    def time_limit_s(self) -> int | None:
+        if self.step:
+            return self.step.spec.time_limit_s if self.step.spec else None
+        return self.spec.time_limit_s
+
+    @property
+    def eligible_at(self) -> float | None:
+        return self.step.started_at if self.step else self.job.eligible_at or self.spec.begin_at
 
     def gres(self, count: int | None, absent: str = "N/A") -> str:
         gpu_type = self.spec.request.gpu_type
@@ -232,8 +243,23 @@ class Facts:
 
     @property
     def dependency(self) -> str:
-        waits = self.job.dependency and self.job.state is State.PENDING
-        return str(self.job.dependency) if waits else ""
+        if not self.job.dependency or self.job.state is not State.PENDING:
+            return ""
+        return self.job.dependency.spell(self.listing.cluster.families)
+
+
+def tres_text(
+    cpus: int,
+    memory_mb: int,
+    gpus: int,
+    nodes: int = 0,
+    billing: int = 0,
+    order: tuple[str, ...] = (),
+    size: Callable[[int], str] = format_memory,
+) -> str:
+    amounts = {"cpu": cpus, "mem": memory_mb and size(memory_mb), "node": nodes}
+    amounts |= {"billing": billing, "gres/gpu": gpus}
+    return ",".join(f"{name}={amounts[name]}" for name in order or amounts if amounts[name])
 
 
 def exit_text(code: int) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable
 
 from rota.controller.call import Call
 from rota.model.errors import Refused
-from rota.model.job import Job
+from rota.model.job import ACTIVE, BATCH_STEP, Job
 from rota.model.selector import Selector
 from rota.slurm.command import Arguments, Failure
-from rota.slurm.submission import label
-from rota.slurm.values import user_id
+from rota.slurm.facts import Facts, Listing
+from rota.slurm.values import label, user_id
 
 # For each option, the values of a job of which one must be listed.
+# An empty list matches nothing, so `scancel -p "$UNSET"` is harmless.
 _ATTRIBUTES: dict[str, Callable[[Job], Iterable[object]]] = {
     "account": lambda job: [job.spec.account or job.spec.user],
     "name": lambda job: [job.spec.name],
@@ -23,14 +24,14 @@ _ATTRIBUTES: dict[str, Callable[[Job], Iterable[object]]] = {
 }
 
 
-def job_filter(call: Call, args: Arguments) -> Callable[[Job], bool] | None:
-    """None if no option selects anything."""
-    wanted: dict[str, set[object]] = {
-        k: set(map(label, args[k])) for k in _ATTRIBUTES if args.get(k)
-    }
+def job_filter(call: Call, args: Arguments, complaint: str = "") -> Callable[[Job], bool] | None:
+    """None if no option selects anything. With a `complaint`, an unknown user is fatal."""
+    wanted: dict[str, set[object]] = {k: set(map(label, args[k])) for k in _ATTRIBUTES if k in args}
     if "user" in wanted:
         uids = {name: user_id(name) for name in args["user"]}
         for name in (name for name, uid in uids.items() if uid is None):
+            if complaint:
+                raise args.command.error(complaint + name)
             call.warn(f"{args.command.program}: error: Invalid user: {name}", "")
         wanted["user"] = set(uids.values())
     if "me" in args:
@@ -39,6 +40,21 @@ def job_filter(call: Call, args: Arguments) -> Callable[[Job], bool] | None:
     if not tests:
         return None
     return lambda job: not any(values.isdisjoint(attribute(job)) for attribute, values in tests)
+
+
+def step_numbers(selectors: Iterable[Selector] | None, job: Job) -> set[int | None]:
+    """The steps of this job that were named. None stands for the job with all its steps."""
+    return {selector.step for selector in selectors or () if selector.matches(job)} or {None}
+
+
+def running_steps(listing: Listing, jobs: list[Job], named: list[Selector] | None) -> list[Facts]:
+    rows = []
+    for job in (job for job in jobs if job.state in ACTIVE):
+        numbers, steps = step_numbers(named, job), listing.cluster.steps[job.id]
+        for number in sorted(steps, key=lambda number: (number == BATCH_STEP, number)):
+            if numbers & {None, number}:
+                rows.append(Facts(listing, job, step=steps[number]))
+    return rows
 
 
 def selectors(texts: Iterable[str], complaint: str) -> list[Selector]:

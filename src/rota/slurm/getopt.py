@@ -47,9 +47,9 @@ class Option:
         except Refused as refusal:
             raise BadValue(self, text or "", refusal) from None
         if self.repeats:
-            value = [*values.get(self.key, ()), *([] if value is True else value)]
-        key, value = self.sets or (self.key, value)
-        values[key] = value
+            values.setdefault(self.key, []).extend(() if text is None else value)
+        else:
+            values.update([self.sets or (self.key, value)])
 
 
 class Grammar:

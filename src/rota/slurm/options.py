@@ -1,24 +1,24 @@
 """The one table of job options, for sbatch, srun, `rota submit` and `rota run`.
 
-In a variable's name, `*` is SBATCH for batch jobs and SLURM for srun.
+In a variable's name, `*` is SBATCH for batch jobs, and SRUN or (outside a job) SLURM for srun.
 """
 
 from rota.model.units import parse_memory, parse_time_limit
 from rota.slurm import values
 from rota.slurm.getopt import Option
-from rota.slurm.values import gpus, natural, one_of, positive
+from rota.slurm.values import gpus, label, natural, one_of, positive
 
 # fmt: off
 JOB = [
-    Option("-J --job-name=NAME", "name the job", variables="*_JOB_NAME"),
-    Option("-p --partition=QUEUES", "queues that may run it", values.listed, "*_PARTITION"),
+    Option("-J --job-name=NAME", "name the job", label, "*_JOB_NAME"),
+    Option("-p --partition=QUEUES", "queues that may run it", values.labels, "*_PARTITION"),
     Option("-t --time=LIMIT", "time limit: 90m, 1d12h, MINUTES or D-HH:MM:SS",
            parse_time_limit, "*_TIMELIMIT"),
     Option("-N --nodes=N[-MAX]", "number of nodes", values.node_range),
     Option("-n --ntasks=N", "number of tasks", positive),
     Option("--ntasks-per-node --tasks-per-node=N", "tasks on each node", positive),
     Option("--ntasks-per-gpu=N", "tasks for each GPU", positive),
-    Option("-c --cpus-per-task=N", "CPUs for each task", positive),
+    Option("-c --cpus-per-task=N", "CPUs for each task", positive, "*_CPUS_PER_TASK"),
     Option("--cpus-per-gpu=N", "CPUs for each GPU", positive, "*_CPUS_PER_GPU"),
     Option("--mincpus=N", "least CPUs on each node", positive),
     Option("--mem=SIZE", "memory on each node: 500M, 1.5G; 0 is all",
@@ -30,14 +30,14 @@ JOB = [
            gpus, "*_GPUS_PER_NODE"),
     Option("--gpus-per-task=[TYPE:]N", "GPUs for each task", gpus, "*_GPUS_PER_TASK"),
     Option("--gres=gpu[:TYPE][:N]", "GPUs on each node", variables="*_GRES"),
-    Option("--exclusive[=user]", "share no node with other jobs", variables="*_EXCLUSIVE"),
+    Option("--exclusive[=user]", "share no node with other jobs",
+           one_of("exclusive", "user", "mcs", "oversubscribe"), "*_EXCLUSIVE"),
     Option("-O --overcommit", "book one task's CPUs on each node, however many run",
            variables="*_OVERCOMMIT"),
     Option("-w --nodelist=HOSTS", "nodes that it must have"),
     Option("-F --nodefile=FILE", "the same, from a file"),
     Option("-x --exclude=HOSTS", "nodes that it must not have"),
-    Option("-C --constraint=FEATURES", "features that its nodes must have",
-           variables="*_CONSTRAINT"),
+    Option("-C --constraint=FEATURES", "features that its nodes must have", label, "*_CONSTRAINT"),
     Option("-L --licenses=NAME[:N],...", "licences that it needs"),
     Option("-d --dependency=TYPE:ID", "wait for other jobs: afterok:7, afterany, singleton..."),
     Option("--kill-on-invalid-dep=yes|no", "cancel it if its dependency can never be met",
@@ -45,8 +45,8 @@ JOB = [
     Option("-b --begin=TIME", "start no sooner than 16:00, tomorrow, now+1hour..."),
     Option("-H --hold", "wait until released"),
     Option("--nice[=N]", "lower its priority by N (100)", values.integer),
-    Option("--priority=N", "set its priority outright",
-           lambda text: values.MAX_COUNT if text.upper() == "TOP" else positive(text)),
+    Option("--priority=N", "set its priority outright; 0 holds it",
+           lambda text: values.MAX_COUNT if text.upper() == "TOP" else natural(text)),
     Option("--signal=[B:]SIG[@SECONDS]", "signal the steps, or the script (B:), ahead of the limit",
            values.early_signal, "*_SIGNAL"),
     Option("-D --chdir --workdir=DIR", "working directory"),
@@ -58,11 +58,11 @@ JOB = [
            one_of("append", "truncate", "a", "t"), "*_OPEN_MODE"),
     Option("--export=ALL|NONE|VAR[=VALUE],...", "variables to pass on (ALL)", variables="*_EXPORT"),
     Option("--propagate[=ALL|NONE]", "whether to pass on resource limits (ALL)",
-           one_of("all", "none")),
-    Option("-A --account=NAME", "account to record", variables="*_ACCOUNT"),
-    Option("-q --qos=NAME", "QOS to record", variables="*_QOS"),
-    Option("--wckey=KEY", "workload key to record", variables="*_WCKEY"),
-    Option("--comment=TEXT", "comment to record"),
+           values.propagates),
+    Option("-A --account=NAME", "account to record", label, "*_ACCOUNT"),
+    Option("-q --qos=NAME", "QOS to record", label, "*_QOS"),
+    Option("--wckey=KEY", "workload key to record", label, "*_WCKEY"),
+    Option("--comment=TEXT", "comment to record", label),
     Option("--test-only", "say when it would start, without submitting it"),
     Option("-Q --quiet", "print only errors"),
     Option("--reservation=NAME", variables="*_RESERVATION"),
@@ -92,7 +92,7 @@ STEP = [
     Option("-I --immediate[=SECONDS]", "give up unless it starts within this time", natural),
     Option("--jobid=ID", "run inside this job", positive),
     Option("--overlap", "share the job's CPUs with its other steps", variables="SLURM_OVERLAP"),
-    Option("--mpi=TYPE", parse=one_of("none", "openmpi"), variables="SLURM_MPI_TYPE"),
+    Option("--mpi=TYPE", parse=one_of("none", "openmpi", "list"), variables="SLURM_MPI_TYPE"),
 ]
 # fmt: on
 
@@ -102,8 +102,8 @@ ACCEPTED = """
     -m,--distribution= --get-user-env[= --gpu-bind= --gpu-freq= --gres-flags= --hint= -k,--no-kill[=
     --mail-user= --mcs-label= --mem-bind= --network= --ntasks-per-core= --ntasks-per-socket=
     --power= --prefer= --profile= -M,--clusters,--cluster= -s,--oversubscribe,--share
-    --sockets-per-node=
-    --spread-job --switches= --threads-per-core= --time-min= --tmp= --use-min-nodes -v,--verbose
+    --sockets-per-node= --spread-job --switches= --threads-per-core= --time-min= --tmp=
+    --use-min-nodes -v,--verbose
 """
 ACCEPTED_FOR_BATCH = "--wait-all-nodes="
 ACCEPTED_FOR_STEPS = """

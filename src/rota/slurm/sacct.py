@@ -1,6 +1,7 @@
 """sacct: list jobs and steps, live or long finished."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from math import inf
 
@@ -10,8 +11,9 @@ from rota.model.errors import Refused
 from rota.model.job import Job, Step
 from rota.model.selector import Selector, split_list
 from rota.slurm import filters
+from rota.slurm.clock import Clock
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
-from rota.slurm.facts import Listing, narrow, state_named
+from rota.slurm.facts import Listing, id_order, narrow, state_named
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
 from rota.slurm.sacct_fields import FIELDS, Field, Row
@@ -21,8 +23,16 @@ from rota.slurm.values import integer, listed, one_of
 _JOBS_PER_QUERY = 1000
 _FORMATS = {
     "brief": "JobID,State,ExitCode",
-    "long": "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,ExitCode,"
-    "ReqMem,ReqTRES,AllocTRES",
+    "long": """
+        JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,
+        MaxRSSNode,MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,
+        MinCPUTask,AveCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,AveCPUFreq,ReqCPUFreqMin,
+        ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,
+        MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,
+        ReqTRES,AllocTRES,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,
+        TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,
+        TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot
+    """,
     "": "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode",
 }
 
@@ -52,41 +62,47 @@ def _formatter(args: Arguments, fields: list[Field]) -> Callable[[list[str]], st
         return lambda texts: bar.join(texts) + end
     template = "".join(f"%{field.width}s " for field in fields) + "\n"
     widths = [abs(field.width) for field in fields]
-    return lambda texts: (
-        template
-        % tuple(
-            text if len(text) <= width else f"{text[: width - 1]}+"
-            for text, width in zip(texts, widths, strict=True)
+
+    def line(texts: list[str]) -> str:
+        pairs = zip(texts, widths, strict=True)
+        return template % tuple(
+            t if len(t) <= width else f"{t[: width - 1]}+" for t, width in pairs
         )
-    )
+
+    return line
 
 
-async def _jobs(
-    call: Call, args: Arguments, listing: Listing, selectors: list[Selector]
-) -> list[Job]:
-    clock, service = listing.clock, call.service
-    start = clock.parse(args["starttime"], past=True) if "starttime" in args else 0.0
+async def _jobs(call: Call, args: Arguments, clock: Clock) -> list[tuple[Job, set[int | None]]]:
+    """Each job to list, with the numbers of the steps that were asked for."""
+    selectors = filters.selectors(args.get("jobs", ()), "sacct: fatal: Bad job/step specified: ")
+    wanted = filters.job_filter(call, args, "Invalid user id: ")
+    start = clock.parse(args.get("starttime", "today"), past=True)
     end = clock.parse(args["endtime"], past=True) if "endtime" in args else inf
-    if selectors:
-        stored = await service.stored_jobs({selector.job for selector in selectors})
-        by_id: dict[int | None, list[Selector]] = {}
-        for selector in selectors:
-            by_id.setdefault(selector.job, []).append(selector)
-        jobs = [
-            narrow(job, near)
-            for job in stored
-            for near in [by_id.get(job.id, []) + by_id.get(job.array_id, [])]
-            if any(selector.matches(job) for selector in near)
-        ]
+    if "starttime" not in args and ("jobs" in args or end < start):
+        start = 0.0
+    if start > min(end + 1, clock.now + 1 if end == inf else inf):
+        shown = clock.show(start), clock.show(clock.now if end == inf else end)
+        raise args.command.error("Start time ({}) requested is after end time ({}).".format(*shown))
+    by_id: defaultdict[int | None, list[Selector]] = defaultdict(list)
+    for selector in selectors:
+        by_id[selector.job].append(selector)
+    if "jobs" in args:
+        stored = await call.service.stored_jobs({selector.job for selector in selectors})
     else:
-        start = start or clock.parse("today")
-        jobs = await asyncio.to_thread(service.history.jobs_since, start)
-    # Times are given to the second, so the second that is named counts whole.
-    jobs = [job for job in jobs if job.submitted_at < end + 1 and (job.ended_at or inf) >= start]
-    return sorted(
-        filter(filters.job_filter(call, args), jobs),
-        key=lambda job: (job.array_id or job.id, inf if job.task is None else job.task),
-    )
+        stored = await asyncio.to_thread(call.service.history.jobs_since, start)
+    found = []
+    for job in sorted(filter(wanted, stored), key=id_order):
+        near = [s for s in (*by_id[job.id], *by_id[job.array_id]) if s.matches(job)]
+        # Times are given to the second, so the second that is named counts whole.
+        if (
+            (near or not selectors)
+            and job.submitted_at < end + 1
+            and (job.ended_at or inf) >= start
+        ):
+            found.append(
+                (narrow(job, near) if job.indexes else job, filters.step_numbers(near, job))
+            )
+    return found
 
 
 def _rows(
@@ -107,13 +123,13 @@ def _rows(
 
 async def sacct(call: Call, args: Arguments) -> None:
     if "helpformat" in args:
-        names = [f"{field.name:20}" for field in FIELDS]
-        call.say(*("".join(names[at : at + 4]) for at in range(0, len(names), 4)))
+        names = [f"{field.name:19}" for field in FIELDS]
+        call.say(*(" ".join(names[at : at + 4]) for at in range(0, len(names), 4)))
         return
     args = args.with_environment(call)
-    args.refuse_operands()
+    if args.operands:
+        raise args.command.error("Unknown arguments:", *(f" {word}" for word in args.operands))
     fields = _fields(args)
-    selectors = filters.selectors(args.get("jobs", ()), "sacct: fatal: Bad job/step specified: ")
     for at, name in enumerate(args.get("state", ())):
         try:
             args["state"][at] = state_named(name)
@@ -123,18 +139,19 @@ async def sacct(call: Call, args: Arguments) -> None:
         args.pop("user", None)
 
     listing, line = Listing(call, call.service.cluster), _formatter(args, fields)
-    jobs = await _jobs(call, args, listing, selectors)
+    jobs = await _jobs(call, args, listing.clock)
     if "noheader" not in args:
         is_parsable = args.keys() & {"parsable", "parsable2"}
         call.write(
             line([field.name[: None if is_parsable else abs(field.width)] for field in fields])
         )
         call.write("" if is_parsable else line(["-" * abs(field.width) for field in fields]))
-    numbers = {selector.step for selector in selectors} or {None}
     for at in range(0, len(jobs), _JOBS_PER_QUERY):
         some = jobs[at : at + _JOBS_PER_QUERY]
-        steps = await asyncio.to_thread(call.service.history.steps, [job.id for job in some])
-        rows = (row for job in some for row in _rows(listing, args, job, steps[job.id], numbers))
+        steps = await asyncio.to_thread(call.service.history.steps, [job.id for job, _ in some])
+        rows = (
+            row for job, named in some for row in _rows(listing, args, job, steps[job.id], named)
+        )
         await print_lines(
             call, (line([printable(str(f.show(row))) for f in fields]) for row in rows)
         )

@@ -60,6 +60,10 @@ class Row(Facts):
         return f"{amount:.{0 if amount.is_integer() else 2}f}{self.unit}"
 
     @property
+    def sized_tres(self) -> str:
+        return self.tres(*_TRES_ORDER, size=lambda megabytes: self.size(megabytes * 1024))
+
+    @property
     def peak_memory(self) -> str:
         kilobytes = max((exit.max_rss_kb for exit in self.exits), default=0)
         if not self.step or not kilobytes:
@@ -104,9 +108,8 @@ def _limit_minutes(row: Row) -> object:
 
 
 def _submit_line(row: Row) -> str:
-    return (
-        row.spec.submit_line if not row.step else row.step.spec.submit_line if row.step.spec else ""
-    )
+    spec = row.step.spec if row.step else row.spec
+    return spec.submit_line if spec else ""
 
 
 # fmt: off
@@ -114,13 +117,13 @@ FIELDS = sorted([
     Field("Account", 10, lambda r: r.account),
     Field("AllocCPUS", 10, lambda r: r.resources.cpus),
     Field("AllocNodes", 10, lambda r: len(r.shares)),
-    Field("AllocTRES", 10, lambda r: r.tres(*_TRES_ORDER) if r.shares else ""),
+    Field("AllocTRES", 10, lambda r: r.sized_tres if r.shares else ""),
     Field("Cluster", 10, lambda r: r.listing.cluster.config.cluster.name),
     Field("CPUTime", 10, lambda r: long_duration(r.cpu_seconds)),
     Field("CPUTimeRAW", 10, lambda r: r.cpu_seconds),
     Field("Elapsed", 10, lambda r: long_duration(r.elapsed_s)),
     Field("ElapsedRaw", 10, lambda r: int(r.elapsed_s)),
-    Field("Eligible", 19, lambda r: r.moment(r.started_at if r.step else r.job.eligible_at)),
+    Field("Eligible", 19, lambda r: r.moment(r.eligible_at)),
     Field("End", 19, lambda r: r.moment(r.ended_at)),
     Field("ExitCode", 8, lambda r: r.exit_code),
     Field("JobID", -12, lambda r: r.job.label + r.step_suffix),
@@ -151,7 +154,7 @@ FIELDS = sorted([
     _of_job("QOS", 10, lambda r: r.qos),
     _of_job("Reason", 22, lambda r: r.reason.word),
     _of_job("ReqMem", 10, lambda r: r.size(r.resources.memory_mb * 1024)),
-    _of_job("ReqTRES", 10, lambda r: r.tres(*_TRES_ORDER)),
+    _of_job("ReqTRES", 10, lambda r: r.sized_tres),
     _of_job("Reserved", 10, lambda r: long_duration(r.waited_s)),
     _of_job("ResvCPU", 10, lambda r: long_duration(int(r.waited_s) * r.resources.cpus)),
     _of_job("ResvCPURAW", 10, lambda r: int(r.waited_s) * r.resources.cpus),
@@ -165,7 +168,7 @@ FIELDS = sorted([
     *_unmeasured("""
         AdminComment:15 AssocID:7 AveCPU:10 AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14 AvePages:10
         AveRSS:10 AveVMSize:10 BlockID:16 ConsumedEnergy:14 ConsumedEnergyRaw:17 Container:19
-        DBIndex:10 Flags:19 Layout:9 MaxDiskRead:12 MaxDiskReadNode:15 MaxDiskReadTask:15
+        DBIndex:-10 Flags:19 Layout:9 MaxDiskRead:12 MaxDiskReadNode:15 MaxDiskReadTask:15
         MaxDiskWrite:12 MaxDiskWriteNode:16 MaxDiskWriteTask:16 MaxPages:8 MaxPagesNode:12
         MaxPagesTask:14 MaxRSSNode:10 MaxRSSTask:10 MaxVMSize:10 MaxVMSizeNode:14 MaxVMSizeTask:14
         McsLabel:12 MinCPU:10 MinCPUNode:10 MinCPUTask:10 QOSRAW:6 ReqCPUFreq:10 ReqCPUFreqGov:13

@@ -18,22 +18,30 @@ from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
 from rota.slurm.values import listed, signal_number
 
+_WORDS = {
+    Code.FINISHED: "Job/step already completing or completed",
+    Code.UNKNOWN_JOB: SLURM_ERRORS[Code.UNKNOWN_JOB],
+    Code.NOT_RUNNING: SLURM_ERRORS[Code.NOT_RUNNING],
+}
+
 
 async def scancel(call: Call, args: Arguments) -> int:
     args = args.with_environment(call)
     selectors = filters.selectors(
         split_list(",".join(args.operands)), "scancel: error: Invalid job id "
     )
-    wanted, states = filters.job_filter(call, args), set(map(state_named, args.get("state", ())))
+    wanted, states = filters.job_filter(call, args, "Invalid user name: "), _states(args)
     if not (selectors or wanted or states):
         raise args.command.error("No job identification provided")
+    if args.operands and not selectors:  # `scancel --me "$UNSET"` must not cancel everything.
+        raise args.command.error("Invalid job id ")
     try:
         number = signal_number(args["signal"]) if "signal" in args else None
     except Refused:
         raise Failure(f"Unknown job signal: {args['signal']}") from None
 
     def is_wanted(job: Job) -> bool:
-        return (not wanted or wanted(job)) and (not states or job.state in states)
+        return (not wanted or wanted(job)) and (states is None or job.state in states)
 
     def act(step: int | None, cluster: Cluster, job: Job) -> None:
         if not is_wanted(job):
@@ -46,42 +54,48 @@ async def scancel(call: Call, args: Arguments) -> int:
             script = bool(args.keys() & {"batch", "full"})
             control.signal(cluster, job, number, script, steps="batch" not in args)
 
-    def cancel(cluster: Cluster) -> list[tuple[Selector, Refused]]:
-        if not selectors:
-            # Only a running job can take a signal, and a filter does not single out the others.
-            able = LIVE if number in (None, SIGKILL) else {State.RUNNING}
-            for job in [job for job in cluster.jobs.values() if job.state in able]:
-                with suppress(Refused):
-                    act(None, cluster, job)
-        return [f for s in selectors for f in control.for_each(cluster, [s], partial(act, s.step))]
+    def cancel(cluster: Cluster) -> tuple[list[str], list[tuple[Selector, Refused]]]:
+        if selectors:
+            each = (control.for_each(cluster, [s], partial(act, s.step)) for s in selectors)
+            return list(map(str, selectors)), [failure for some in each for failure in some]
+        # Only a running job can take a signal, and a filter does not single out the others.
+        able = LIVE if number in (None, SIGKILL) else {State.RUNNING}
+        jobs = [job for job in cluster.jobs.values() if job.state in able and is_wanted(job)]
+        for job in jobs:
+            with suppress(Refused):
+                act(None, cluster, job)
+        return [job.label for job in jobs if "verbose" in args], []
 
-    failures = await call.service.change(cancel)
+    named, failures = await call.service.change(cancel)
     if "verbose" in args:
         verb = "Terminating" if number is None else f"Signal {number} to"
-        call.warn(*(f"scancel: {verb} job {selector}" for selector in selectors))
+        call.warn(*(f"scancel: {verb} job {name}" for name in named))
     status = 0
     for selector, refusal in failures:
         # Cancelling what is already gone is no failure.
-        harmless = number is None and refusal.code in (Code.FINISHED, Code.UNKNOWN_JOB)
-        harmless |= "quiet" in args and refusal.code in (Code.FINISHED, Code.UNKNOWN_JOB)
+        is_gone = refusal.code in (Code.FINISHED, Code.UNKNOWN_JOB)
+        harmless = is_gone and ("quiet" in args or (number is None and selector.step is None))
         if not harmless or "verbose" in args:
+            what = "job" if selector.step is None else "job step"
             reason = _WORDS.get(refusal.code) or str(refusal)
-            call.warn(f"scancel: error: Kill job error on job id {selector}: {reason}")
+            call.warn(f"scancel: error: Kill job error on {what} id {selector}: {reason}")
         status |= not harmless
     return status
 
 
-_WORDS = {
-    Code.FINISHED: "Job/step already completing or completed",
-    Code.UNKNOWN_JOB: SLURM_ERRORS[Code.UNKNOWN_JOB],
-    Code.NOT_RUNNING: SLURM_ERRORS[Code.NOT_RUNNING],
-}
+def _states(args: Arguments) -> set[str] | None:
+    try:
+        return set(map(state_named, args["state"])) if "state" in args else None
+    except Refused as refusal:
+        raise Failure(
+            str(refusal), "Valid job states are PENDING, RUNNING, and SUSPENDED"
+        ) from None
 
 
 def _stop_step(cluster: Cluster, job: Job, number: int, signal: int | None) -> None:
     step = cluster.steps.get(job.id, {}).get(number)
     if step is None:
-        raise Refused("the step is not running", code=Code.FINISHED)
+        raise Refused("the step is not running", code=Code.UNKNOWN_JOB)
     if signal is None:
         lifecycle.stop_step(cluster, step)
     else:

@@ -7,7 +7,7 @@ from functools import partial
 from rota.client.home import short_hostname
 from rota.controller.call import Call
 from rota.engine import control
-from rota.engine.admission import HELD_BY_USER
+from rota.engine.admission import HELD_BY_ADMIN, HELD_BY_USER
 from rota.engine.cluster import Cluster
 from rota.model.job import LIVE, Job
 from rota.model.selector import split_list
@@ -23,7 +23,7 @@ _HOLD_FAILED = "slurm_suspend error: "
 
 
 async def _show(call: Call, args: Arguments, words: list[str]) -> None:
-    word, _, text = (words[0] if words else "").partition("=")
+    word, _, text = words[0].partition("=")
     entity = by_prefix(word, ENTITIES)
     if entity is None:
         raise Failure(f"invalid entity:{word} for keyword:show ")
@@ -32,21 +32,25 @@ async def _show(call: Call, args: Arguments, words: list[str]) -> None:
 
 def _on_jobs(action: Callable[[Cluster, Job], None], postscript: str = "") -> Verb:
     async def verb(call: Call, args: Arguments, words: list[str]) -> None:
-        if not words:
-            raise Failure(f"too few arguments for keyword:{args.operands[0]}")
         texts: list[str] = []
         for word in words:
             key, _, text = word.rpartition("=")
             if key.lower() in ("name", "jobname"):
                 jobs = call.service.cluster.jobs.values()
-                texts += {
-                    str(j.array_id or j.id) for j in jobs if j.spec.name == text and j.state in LIVE
-                }
+                ids = {j.array_id or j.id for j in jobs if j.spec.name == text and j.state in LIVE}
+                if not ids:
+                    raise args.command.error(f"no job in the queue is named {text!r}")
+                texts += map(str, sorted(ids))
             else:
                 texts += split_list(text)
         await act_on_jobs(call, texts, action, postscript)
 
     return verb
+
+
+async def _hold(call: Call, args: Arguments, words: list[str]) -> None:
+    by = HELD_BY_ADMIN if call.uid == 0 else HELD_BY_USER
+    await _on_jobs(partial(control.hold, by=by), _HOLD_FAILED)(call, args, words)
 
 
 async def _ping(call: Call, _args: Arguments, _words: list[str]) -> None:
@@ -61,7 +65,7 @@ async def _version(call: Call, _args: Arguments, _words: list[str]) -> None:
 _VERBS: dict[str, Verb] = {
     "show": _show,
     "update": update,
-    "hold": _on_jobs(partial(control.hold, by=HELD_BY_USER), _HOLD_FAILED),
+    "hold": _hold,
     "uhold": _on_jobs(partial(control.hold, by=HELD_BY_USER), _HOLD_FAILED),
     "release": _on_jobs(partial(control.hold, by=None), _HOLD_FAILED),
     "requeue": _on_jobs(control.requeue),
@@ -77,7 +81,9 @@ async def scontrol(call: Call, args: Arguments) -> None:
     word, *words = args.operands
     verb = by_prefix(word, _VERBS)
     if verb is None:
-        raise Failure(f"invalid keyword: {word}")
+        raise Failure(f"invalid keyword: {word}", f"Rota's scontrol has {', '.join(_VERBS)}")
+    if not words and verb not in ("ping", "version"):
+        raise Failure(f"too few arguments for keyword:{word}")
     await _VERBS[verb](call, args, words)
 
 
@@ -94,7 +100,7 @@ SCONTROL = Command(
     scontrol,
     notes=f"""\
 Commands:
-  show job|node|partition [NAME]
+  show job|step|node|partition [NAME]
   show config
   show hostnames|hostlist|hostlistsorted HOSTS
   hold|release|requeue|requeuehold ID...

@@ -9,12 +9,12 @@ from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.indexes import MAX_INDEX
 from rota.model.job import Job
-from rota.model.selector import Selector
+from rota.model.selector import Selector, split_list
 from rota.model.units import format_memory
-from rota.slurm import sinfo
+from rota.slurm import filters, sinfo
 from rota.slurm.clock import long_duration
 from rota.slurm.command import SLURM_VERSION, Arguments, Failure
-from rota.slurm.facts import Facts, Listing, exit_text, group_name
+from rota.slurm.facts import Facts, Listing, exit_text, group_name, tres_text
 from rota.slurm.table import print_lines
 
 NULL = "(null)"
@@ -32,9 +32,7 @@ def _job(row: Facts) -> Record:
             tasks = f"{tasks[:_TASKS_WIDTH]}..."
         array = f"ArrayJobId={job.array_id} ArrayTaskId={tasks} "
         array += f"ArrayTaskThrottle={spec.array.throttle} " if spec.array.throttle else ""
-    eligible = when(job.eligible_at or spec.begin_at, "Unknown")
     memory = "MinMemoryCPU" if request.memory_per_cpu_mb else "MinMemoryNode"
-    min_cpus = request.min_cpus or (request.cpus_per_task or 1) * (request.tasks_per_node or 1)
     lines = [
         f"JobId={job.id} {array}JobName={spec.name}",
         f"UserId={spec.user}({spec.uid}) GroupId={group_name(spec.gid)}({spec.gid}) MCS_label=N/A",
@@ -45,8 +43,8 @@ def _job(row: Facts) -> Record:
         f"Reboot=0 ExitCode={exit_text(row.code)}",
         f"RunTime={long_duration(row.elapsed_s)} TimeLimit={long_duration(spec.time_limit_s)} "
         "TimeMin=N/A",
-        f"SubmitTime={when(job.submitted_at)} EligibleTime={eligible}",
-        f"AccrueTime={eligible}",
+        f"SubmitTime={when(job.submitted_at)} EligibleTime={when(row.eligible_at, 'Unknown')}",
+        f"AccrueTime={when(job.eligible_at, 'Unknown')}",
         f"StartTime={when(row.expected_start, 'Unknown')} "
         f"EndTime={when(row.expected_end, 'Unknown')} Deadline=N/A",
         "SuspendTime=None SecsPreSuspend=0 "
@@ -60,7 +58,8 @@ def _job(row: Facts) -> Record:
         f"CPUs/Task={request.cpus_per_task or 1} ReqB:S:C:T=0:0:*:*",
         f"TRES={row.tres()}",
         f"Socks/Node=* NtasksPerN:B:S:C={request.tasks_per_node or 0}:0:*:* CoreSpec=*",
-        f"MinCPUsNode={min_cpus} {memory}={format_memory(row.asked_memory_mb)} MinTmpDiskNode=0",
+        f"MinCPUsNode={row.min_cpus} {memory}={format_memory(row.asked_memory_mb)} "
+        "MinTmpDiskNode=0",
         f"Features={request.constraint or NULL} DelayBoot=00:00:00",
         f"OverSubscribe={'NO' if request.exclusive else 'OK'} Contiguous=0 Licenses={NULL} "
         f"Network={NULL}",
@@ -79,25 +78,23 @@ def _job(row: Facts) -> Record:
     return [*(line for line in lines if line and isinstance(line, str)), ""]
 
 
-def _tres(cpus: int, memory_mb: int, gpus: int, **others: int) -> str:
-    amounts = {
-        "cpu": cpus,
-        "mem": memory_mb and format_memory(memory_mb),
-        **others,
-        "gres/gpu": gpus,
-    }
-    return ",".join(f"{name}={amount}" for name, amount in amounts.items() if amount)
+def _step(row: Facts) -> Record:
+    return [
+        f"StepId={row.job.label}{row.step_suffix} UserId={row.spec.uid} "
+        f"StartTime={row.listing.clock.show(row.started_at)} "
+        f"TimeLimit={long_duration(row.time_limit_s)}",
+        f"State=RUNNING Partition={row.queue} NodeList={row.node_list}",
+        f"Nodes={row.node_count} CPUs={row.resources.cpus} Tasks={row.task_count} "
+        f"Name={row.name} Network={NULL}",
+        f"TRES={row.tres('cpu', 'gres/gpu', 'mem', 'node')}",
+    ]
 
 
 def _node(listing: Listing, host: Host) -> Record:
     cluster, machine, drain = listing.cluster, host.node.machine, host.node.drain
     cpus, memory_mb = sinfo.booked_cpus(host), sinfo.booked_memory_mb(host)
-    state = "DOWN" if sinfo.state(host) == "down" else sinfo.load_state(host).upper()
-    state += "+DRAIN" * sinfo.state(host).startswith("drain") + "+NOT_RESPONDING" * (
-        not host.online
-    )
     queues = (q for q in cluster.config.queues if cluster.queue_nodes(q) >> host.index & 1)
-    size = _tres(machine.cpus, machine.memory_mb, len(machine.gpus), billing=machine.cpus)
+    size = tres_text(machine.cpus, machine.memory_mb, len(machine.gpus), billing=machine.cpus)
     by = f" [{drain.user}@{listing.clock.show(drain.at)}]" if drain else ""
     return [
         f"NodeName={host.name} Arch={machine.architecture} CoresPerSocket={machine.cpus} ",
@@ -108,11 +105,12 @@ def _node(listing: Listing, host: Host) -> Record:
         f"NodeAddr={machine.hostname} NodeHostName={machine.hostname} Version={SLURM_VERSION}",
         f"OS={machine.system}",
         f"RealMemory={machine.memory_mb} AllocMem={memory_mb} FreeMem=N/A Sockets=1 Boards=1",
-        f"State={state} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
+        f"State={sinfo.flagged_state(host)} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A "
+        "MCS_label=N/A",
         f"Partitions={','.join(queues)} ",
         f"BootTime={listing.clock.show(machine.booted_at)}",
         f"CfgTRES={size}",
-        f"AllocTRES={_tres(cpus, memory_mb, len(host.booked_gpus()))}",
+        f"AllocTRES={tres_text(cpus, memory_mb, len(host.booked_gpus()))}",
         *([f"Reason={sinfo.outage(host)}{by}"] if sinfo.outage(host) else []),
     ]
 
@@ -122,7 +120,7 @@ def _queue(listing: Listing, name: str) -> Record:
     machines = [cluster.hosts.indexed[n].node.machine for n in members(cluster.queue_nodes(name))]
     names = sorted((machine.name for machine in machines), key=hostlist.natural_order)
     cpus, memory_mb = sum(m.cpus for m in machines), sum(m.memory_mb for m in machines)
-    tres = _tres(cpus, memory_mb, sum(len(m.gpus) for m in machines), node=len(names), billing=cpus)
+    tres = tres_text(cpus, memory_mb, sum(len(m.gpus) for m in machines), len(names), cpus)
     return [
         f"PartitionName={name}",
         "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL",
@@ -149,17 +147,31 @@ def _array_first(job: Job) -> tuple[int, int]:
     return job.array_id or job.id, -job.id if job.id != job.array_id else -(2**63)
 
 
+def _named(text: str) -> list[Selector] | None:
+    try:
+        return list(map(Selector.parse, split_list(text))) or None
+    except Refused:
+        raise Failure("scontrol_print_job error: Invalid job id specified") from None
+
+
 async def show_jobs(call: Call, args: Arguments, text: str) -> None:
     listing = Listing(call, call.service.cluster)
-    try:
-        jobs = listing.current_jobs([Selector.parse(text)] if text else None)
-    except Refused:
-        jobs = []
+    jobs = listing.current_jobs(_named(text))
     if text and not jobs:
         raise Failure("slurm_load_jobs error: Invalid job id specified")
     if not jobs:
         call.say("No jobs in the system")
     await _print(call, args, (_job(Facts(listing, job)) for job in sorted(jobs, key=_array_first)))
+
+
+async def show_steps(call: Call, args: Arguments, text: str) -> None:
+    listing, named = Listing(call, call.service.cluster), _named(text)
+    rows = filters.running_steps(listing, listing.current_jobs(named), named)
+    if not rows:
+        call.say(f"Job step {text} not found" if text else "No job steps in the system")
+    if text and not rows:
+        raise Failure
+    await _print(call, args, map(_step, rows))
 
 
 async def show_nodes(call: Call, args: Arguments, text: str) -> None:
@@ -210,23 +222,23 @@ async def show_reservations(call: Call, _args: Arguments, text: str) -> None:
         raise Failure
 
 
+def _hosts(args: Arguments, text: str) -> list[str]:
+    if hosts := hostlist.expand(text):
+        return hosts
+    raise args.command.error("host list is empty")
+
+
 async def show_hostnames(call: Call, args: Arguments, text: str) -> None:
-    text = (
-        text
-        or call.environment.get("SLURM_JOB_NODELIST")
-        or call.environment.get("SLURM_NODELIST", "")
-    )
-    if not text:
-        raise args.command.error("host list is empty")
-    call.say(*hostlist.expand(text))
+    own = call.environment.get("SLURM_JOB_NODELIST") or call.environment.get("SLURM_NODELIST", "")
+    call.say(*_hosts(args, text or own))
 
 
-async def show_hostlist(call: Call, _args: Arguments, text: str) -> None:
-    call.say(hostlist.compress(hostlist.expand(text)))
+async def show_hostlist(call: Call, args: Arguments, text: str) -> None:
+    call.say(hostlist.compress(_hosts(args, text)))
 
 
-async def show_sorted_hostlist(call: Call, _args: Arguments, text: str) -> None:
-    call.say(hostlist.compress(sorted(hostlist.expand(text), key=hostlist.natural_order)))
+async def show_sorted_hostlist(call: Call, args: Arguments, text: str) -> None:
+    call.say(hostlist.compress(sorted(_hosts(args, text), key=hostlist.natural_order)))
 
 
 ENTITIES: dict[str, Callable[[Call, Arguments, str], Awaitable[None]]] = {
@@ -241,4 +253,5 @@ ENTITIES: dict[str, Callable[[Call, Arguments, str], Awaitable[None]]] = {
     "partitions": show_queues,
     "partitionname": show_queues,
     "reservations": show_reservations,
+    "steps": show_steps,
 }

@@ -1,6 +1,5 @@
 """scontrol update: change a job or a node."""
 
-import re
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -21,13 +20,16 @@ from rota.model.units import parse_duration, parse_memory, parse_time_limit
 from rota.slurm import values
 from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
-from rota.slurm.submission import label, user_of
+from rota.slurm.submission import user_of
+from rota.slurm.values import label
 
 Fields = dict[str, Any]
 
+_SELF_EXPLANATORY = (Code.UNKNOWN_JOB, Code.FINISHED, Code.NOT_PENDING, Code.NOT_RUNNING)
+
 
 def _gpus(text: str) -> Fields:
-    gpus = values.gpus(re.sub(r"^(gres[:/])?gpu:?", "", text) or "1")
+    gpus = values.gres(text)
     return {"gpus_per_node": gpus.number, "gpu_type": gpus.type}
 
 
@@ -59,7 +61,7 @@ _SPEC_FIELDS: dict[str, Callable[[str], Fields]] = {
     "JobName": lambda text: {"name": label(text)},
     "Name": lambda text: {"name": label(text)},
     "Nice": lambda text: {"nice": values.integer(text or "100")},
-    "Partition": lambda text: {"queues": tuple(values.listed(label(text)))},
+    "Partition": lambda text: {"queues": tuple(values.labels(text))},
     "QOS": lambda text: {"qos": label(text) or None},
     "Requeue": lambda text: {"requeue": bool(values.natural(text))},
     "WCKey": lambda text: {"wckey": label(text) or None},
@@ -93,31 +95,29 @@ async def act_on_jobs(
     call: Call, texts: list[str], action: Callable[[Cluster, Job], object], postscript: str = ""
 ) -> None:
     """Apply an action to every job that it can be, and report the others in Slurm's words."""
-    try:
-        selectors = [Selector.parse(text) for text in texts]
-    except Refused as error:
-        raise Failure(f"scontrol: error: {error}", SLURM_ERRORS[Code.UNKNOWN_JOB]) from None
-    failures = await call.service.change(
-        partial(control.for_each, selectors=selectors, action=action)
-    )
+    selectors, failures = [], []
+    for text in texts or [""]:
+        try:
+            selectors.append(Selector.parse(text))
+        except Refused:
+            failures.append((text, Refused("", code=Code.UNKNOWN_JOB)))
+    apply = partial(control.for_each, selectors=selectors, action=action)
+    failures += [(str(selector), why) for selector, why in await call.service.change(apply)]
     lines = []
-    for selector, refusal in failures:
-        if refusal.code not in (
-            Code.UNKNOWN_JOB,
-            Code.FINISHED,
-            Code.NOT_PENDING,
-            Code.NOT_RUNNING,
-        ):
+    for name, refusal in failures:
+        if refusal.code not in _SELF_EXPLANATORY:
             lines.append(f"scontrol: error: {refusal}")
-        lines.append(f"{SLURM_ERRORS[refusal.code]} for job {selector}")
+        lines.append(f"{SLURM_ERRORS[refusal.code]} for job {name}")
+    if failures and postscript:
+        lines.append(postscript + SLURM_ERRORS[failures[-1][1].code])
     if failures:
-        raise Failure(
-            *lines, *([postscript + SLURM_ERRORS[failures[-1][1].code]] if postscript else [])
-        )
+        raise Failure(*lines)
 
 
 async def _update_jobs(call: Call, args: Arguments, words: list[str]) -> None:
     pairs = _pairs(words, ["JobId", *JOB_KEYS])
+    if len(pairs) == 1:
+        raise Failure("No changes specified")
     spec: Fields = {}
     request: Fields = {}
     extra_s = priority = throttle = dependency = None
@@ -140,6 +140,9 @@ async def _update_jobs(call: Call, args: Arguments, words: list[str]) -> None:
             elif key == "ArrayTaskThrottle":
                 throttle = values.natural(text)
         except Refused as refusal:
+            if refusal.code is Code.DEPENDENCY:
+                line = f"{SLURM_ERRORS[refusal.code]} for job {pairs['JobId']}"
+                raise Failure(f"scontrol: error: {refusal}", line) from None
             raise args.command.error(str(refusal), f"Invalid {key} value") from None
     finished = await call.service.finished_jobs(dependency) if dependency else []
 
@@ -174,9 +177,12 @@ async def _update_nodes(call: Call, _args: Arguments, words: list[str]) -> None:
                 "You must specify a reason when DOWNING or DRAINING a node. Request denied"
             )
         drain = Drain(label(pairs["Reason"]), user_of(call.uid).pw_name, time.time())
-    await call.service.change(
-        partial(nodes.set_drain, names=hostlist.expand(pairs["NodeName"]), drain=drain)
-    )
+    try:
+        names = hostlist.expand(pairs["NodeName"])
+        await call.service.change(partial(nodes.set_drain, names=names, drain=drain))
+    except Refused as refusal:
+        line = f"slurm_update error: {SLURM_ERRORS[refusal.code]}"
+        raise Failure(f"scontrol: error: {refusal}", line) from None
 
 
 _TARGETS = {"JobId": _update_jobs, "NodeName": _update_nodes}

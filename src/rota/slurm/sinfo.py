@@ -1,6 +1,6 @@
 """sinfo: list queues and nodes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,12 +9,13 @@ from rota.engine.hosts import Host
 from rota.engine.vectors import members
 from rota.model import hostlist
 from rota.model.config import QueueConfig
+from rota.model.indexes import Indexes
 from rota.slurm.clock import short_duration
 from rota.slurm.command import SLURM_VERSION, UNREACHABLE, Arguments, Command
 from rota.slurm.facts import Listing
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
-from rota.slurm.table import Column, Columns, print_table
+from rota.slurm.table import Column, Columns, constants, print_table
 from rota.slurm.values import listed
 
 # In the order of sinfo's rows.
@@ -26,11 +27,16 @@ _STATES = {
     "allocated": "alloc",
     "idle": "idle",
 }
+# Tools also filter on states that Rota's nodes never have.
+_OTHER_STATES = """
+    all cloud comp completing fail future maint no_respond perfctrs planned plnd power_down
+    powered_down powering_down powering_up reboot reserved resv unk unknown
+"""
 _FORMATS = {
     (): "%#P %.5a %.10l %.6D %.6t %N",
     ("long",): "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
-    ("Node",): "%#N %.6D %#P %6t",
-    ("Node", "long"): "%#N %.6D %#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+    ("Node",): "%#N  %.6D %.#P %6t",
+    ("Node", "long"): "%#N  %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
     ("list-reasons",): "%20E %9u %19H %N",
     ("list-reasons", "long"): "%20E %12U %19H %6t %N",
     ("summarize",): "%#P %.5a %.10l %.16F %N",
@@ -63,11 +69,22 @@ def state(host: Host) -> str:
     return load_state(host) if host.online or host.shares else "down"
 
 
+def flagged_state(host: Host) -> str:
+    flags = ["DOWN" if state(host) == "down" else load_state(host).upper()]
+    flags += ["DRAIN"] * state(host).startswith("drain") + ["NOT_RESPONDING"] * (not host.online)
+    return "+".join(flags)
+
+
 def gres(host: Host, only: set[int] | None = None) -> str:
-    gpus = host.node.machine.gpus
-    counts = Counter({gpu.type: 0 for gpu in gpus})
-    counts.update(gpu.type for gpu in gpus if only is None or gpu.index in only)
-    return ",".join(f"gpu:{f'{t}:' if t else ''}{n}" for t, n in counts.items()) or "(null)"
+    """The node's GPUs by type or, as GresUsed has it, those with these indexes."""
+    entries = []
+    for kind in dict.fromkeys(gpu.type for gpu in host.node.machine.gpus):
+        own = [gpu.index for gpu in host.node.machine.gpus if gpu.type == kind]
+        own = [index for index in own if only is None or index in only]
+        which = Indexes.of(range(index, index + 1) for index in sorted(own)) or "N/A"
+        name = f"gpu:{kind}" if kind else "gpu"
+        entries.append(f"{name}:{len(own)}" + ("" if only is None else f"(IDX:{which})"))
+    return ",".join(entries) or "(null)"
 
 
 class Group(NamedTuple):
@@ -97,10 +114,6 @@ class Group(NamedTuple):
 
 def _each(letter: str, names: str, header: str, show: Callable[[Host], object]) -> Column[Group]:
     return Column(letter, names, header, lambda g: show(g.hosts[0]) if g.hosts else "n/a")
-
-
-def _constant(letter: str, names: str, header: str, text: str) -> Column[Group]:
-    return Column(letter, names, header, lambda _: text)
 
 
 def _slashed(*counts: int) -> str:
@@ -145,34 +158,25 @@ COLUMNS = Columns[Group](
     _each("n", "NodeHost", "HOSTNAMES", lambda h: h.name),
     _each("o", "NodeAddr", "NODE_ADDR", lambda h: h.node.machine.hostname),
     _each("t", "StateCompact", "STATE", lambda h: _marked(h, _STATES[state(h)])),
-    _each("T", "StateLong StateComplete", "STATE", lambda h: _marked(h, state(h))),
+    _each("T", "StateLong", "STATE", lambda h: _marked(h, state(h))),
+    _each("", "StateComplete", "STATECOMPLETE", lambda h: flagged_state(h).lower()),
     _each("u", "User", "USER", lambda h: h.node.drain.user if h.node.drain else "Unknown"),
     _each("U", "UserLong", "USER", lambda h: h.node.drain.user if h.node.drain else "Unknown"),
     _each("Y", "Cores", "CORES", lambda h: h.node.machine.cpus),
     _each("z", "SocketCoreThread", "S:C:T", lambda h: f"1:{h.node.machine.cpus}:1"),
     _each("", "AllocMem", "ALLOCMEM", booked_memory_mb),
     _each("", "GresUsed", "GRES_USED", lambda h: gres(h, h.booked_gpus())),
-    _constant("a", "Available", "AVAIL", "up"),
-    _constant("b", "Features_act", "ACTIVE_FEATURES", "(null)"),
-    _constant("B", "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
-    _constant("d", "Disk", "TMP_DISK", "0"),
-    _constant("e", "FreeMem", "FREE_MEM", "N/A"),
-    _constant("f", "Features", "AVAIL_FEATURES", "(null)"),
-    _constant("g", "Groups", "GROUPS", "all"),
-    _constant("h", "OverSubscribe", "OVERSUBSCRIBE", "NO"),
-    _constant("I", "PriorityJobFactor", "PRIO_JOB_FACTOR", "1"),
-    _constant("L", "DefaultTime", "DEFAULTTIME", "n/a"),
-    _constant("M", "PreemptMode", "PREEMPT_MODE", "OFF"),
-    _constant("O", "CPUsLoad", "CPU_LOAD", "N/A"),
-    _constant("p", "PriorityTier", "PRIO_TIER", "1"),
-    _constant("r", "Root", "ROOT", "no"),
-    _constant("s", "Size", "JOB_SIZE", "1-infinite"),
-    _constant("S", "AllocNodes", "ALLOCNODES", "all"),
-    _constant("v", "Version", "VERSION", SLURM_VERSION),
-    _constant("V", "Cluster", "CLUSTER", "N/A"),
-    _constant("w", "Weight", "WEIGHT", "1"),
-    _constant("X", "Sockets", "SOCKETS", "1"),
-    _constant("Z", "Threads", "THREADS", "1"),
+    *constants(f"""
+        a/Available:AVAIL=up b/Features_act:ACTIVE_FEATURES=(null)
+        B/MaxCPUsPerNode:MAX_CPUS_PER_NODE=UNLIMITED d/Disk:TMP_DISK=0 e/FreeMem:FREE_MEM=N/A
+        f/Features:AVAIL_FEATURES=(null) g/Groups:GROUPS=all h/OverSubscribe:OVERSUBSCRIBE=NO
+        I/PriorityJobFactor:PRIO_JOB_FACTOR=1 L/DefaultTime:DEFAULTTIME=n/a
+        M/PreemptMode:PREEMPT_MODE=OFF O/CPUsLoad:CPU_LOAD=N/A p/PriorityTier:PRIO_TIER=1
+        r/Root:ROOT=no s/Size:JOB_SIZE=1-infinite S/AllocNodes:ALLOCNODES=all
+        v/Version:VERSION={SLURM_VERSION} V/Cluster:CLUSTER=N/A w/Weight:WEIGHT=1
+        X/Sockets:SOCKETS=1 Z/Threads:THREADS=1 Comment:COMMENT=(null) Extra:EXTRA=(null)
+        Port:PORT=0
+    """),
 )
 # fmt: on
 
@@ -199,25 +203,27 @@ def _groups(listing: Listing, args: Arguments, keys: list[Column[Group]]) -> lis
         hosts = [cluster.hosts.indexed[node] for node in members(cluster.queue_nodes(queue))]
         hosts = [host for host in hosts if _is_wanted(host, args)]
         hosts.sort(key=lambda host: list(_STATES).index(state(host)))
-        empty = not hosts and not args.keys() & {"Node", "list-reasons", "nodes"}
-        for single in [Group(listing, queue, [h]) for h in hosts] or [
-            Group(listing, queue, [])
-        ] * empty:
+        singles = [Group(listing, queue, [host]) for host in hosts]
+        if not hosts and not args.keys() & {"Node", "list-reasons", "nodes"}:
+            singles = [Group(listing, queue, [])]
+        for single in singles:
             name = single.hosts[0].name if single.hosts else ""
             key = (*(column.show(single) for column in keys), "Node" in args and (name, queue))
             alike[key].setdefault(name, single)
     groups = []
-    for singles in alike.values():
-        names = sorted(singles, key=hostlist.natural_order)
-        groups.append(
-            singles[names[0]]._replace(hosts=[h for n in names for h in singles[n].hosts])
-        )
+    for by_name in alike.values():
+        same = [by_name[name] for name in sorted(by_name, key=hostlist.natural_order)]
+        groups.append(same[0]._replace(hosts=[host for each in same for host in each.hosts]))
     return groups
 
 
 async def sinfo(call: Call, args: Arguments) -> None:
     args = args.with_environment(call)
     args.refuse_operands()
+    valid = [*_STATES, *_STATES.values(), *_OTHER_STATES.split()]
+    if bad := [name for name in args.get("states", ()) if name.lower() not in valid]:
+        choices = ",".join(dict.fromkeys(valid))
+        raise args.command.error(f'Bad state string: "{bad[0]}"', f"valid states: {choices}")
 
     def unknown(name: str) -> None:
         call.warn(f"sinfo: error: Invalid node format specification: {name}")

@@ -7,16 +7,24 @@ from math import inf
 from rota.controller.call import Call
 from rota.model import hostlist
 from rota.model.errors import Refused
-from rota.model.job import ACTIVE, LIVE, Job, State
+from rota.model.job import LIVE, Job, State
 from rota.model.selector import split_list
 from rota.model.units import format_memory
 from rota.slurm import filters
 from rota.slurm.clock import Clock, short_duration
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
-from rota.slurm.facts import STATE_CODES, Facts, Listing, each_task, group_name, state_named
+from rota.slurm.facts import (
+    STATE_CODES,
+    Facts,
+    Listing,
+    each_task,
+    group_name,
+    id_order,
+    state_named,
+)
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
-from rota.slurm.table import Column, Columns, print_table
+from rota.slurm.table import Column, Columns, constant, constants, print_table
 from rota.slurm.values import listed, positive
 
 NULL = "(null)"
@@ -39,16 +47,12 @@ def _id(row: Facts) -> str:
 
 
 def _id_order(row: Facts) -> tuple[int, int]:
-    return row.job.array_id or row.job.id, 2**32 if row.job.task is None else row.job.task
+    return id_order(row.job)
 
 
 def _where_or_why(row: Facts) -> str:
     explains = row.job.state in (State.PENDING, State.FAILED, State.TIMEOUT)
     return f"({row.reason.word})" if explains else row.node_list
-
-
-def _constant(letter: str, names: str, header: str, text: str) -> Column[Facts]:
-    return Column(letter, names, header, lambda _: text)
 
 
 def _moment(letter: str, names: str, header: str, get: Getter) -> Column[Facts]:
@@ -74,7 +78,7 @@ COLUMNS = Columns[Facts](
     Column("b", "tres-per-node gres", "TRES_PER_NODE",
            lambda r: r.gres(r.spec.request.gpus_per_node)),
     Column("B", "BatchHost", "EXEC_HOST", lambda r: r.first_node or "n/a"),
-    Column("c", "MinCPUs", "MIN_CPUS", lambda r: r.resources.cpus // r.node_count),
+    Column("c", "MinCPUs", "MIN_CPUS", lambda r: r.min_cpus),
     Column("C", "NumCPUs", "CPUS", lambda r: r.resources.cpus),
     Column("D", "NumNodes", "NODES", lambda r: r.node_count),
     Column("E", "Dependency", "DEPENDENCY", lambda r: r.dependency or NULL),
@@ -116,6 +120,8 @@ COLUMNS = Columns[Facts](
     Column("", "BatchFlag", "BATCH_FLAG", lambda r: int(r.spec.is_batch)),
     Column("", "Cluster", "CLUSTER", lambda r: r.listing.cluster.config.cluster.name),
     Column("", "cpus-per-task", "CPUS_PER_TASK", lambda r: r.spec.request.cpus_per_task or 1),
+    Column("", "cpus-per-tres", "CPUS_PER_TRES", lambda r: r.gres(r.spec.request.cpus_per_gpu)),
+    Column("", "mem-per-tres", "MEM_PER_TRES", lambda r: r.gres(r.spec.request.memory_per_gpu_mb)),
     Column("", "DerivedEC", "DERIVED_EC", lambda r: _status(r.run.worst_step_code if r.run else 0)),
     Column("", "exit_code", "EXIT_CODE", lambda r: _status(r.code)),
     Column("", "MaxCPUs", "MAX_CPUS", lambda r: r.resources.cpus),
@@ -128,6 +134,7 @@ COLUMNS = Columns[Facts](
     Column("", "STDIN", "STDIN", lambda r: r.stream(0) or "N/A"),
     Column("", "STDOUT", "STDOUT", lambda r: r.stream(1) or "N/A"),
     Column("", "STDERR", "STDERR", lambda r: r.stream(2) or "N/A"),
+    Column("", "system_comment", "SYSTEM_COMMENT", lambda r: r.job.detail or NULL),
     Column("", "tres-alloc tres", "TRES_ALLOC", lambda r: r.tres()),
     Column("", "tres-per-job", "TRES_PER_JOB", lambda r: r.gres(r.spec.request.gpus)),
     Column("", "tres-per-task", "TRES_PER_TASK", lambda r: r.gres(r.spec.request.gpus_per_task)),
@@ -135,24 +142,34 @@ COLUMNS = Columns[Facts](
     _moment("S", "StartTime", "START_TIME", lambda r: r.expected_start),
     _moment("V", "SubmitTime", "SUBMIT_TIME", lambda r: r.job.submitted_at),
     _moment("", "AccrueTime", "ACCRUE_TIME", lambda r: r.job.eligible_at),
-    _moment("", "EligibleTime", "ELIGIBLE_TIME", lambda r: r.job.eligible_at),
-    _length("l", "TimeLimit", "TIME_LIMIT", lambda r: r.spec.time_limit_s),
+    _moment("", "EligibleTime", "ELIGIBLE_TIME", lambda r: r.eligible_at),
+    _moment("", "LastSchedEval", "LAST_SCHED_EVAL", lambda r: r.started_at or r.job.submitted_at),
+    _length("l", "TimeLimit", "TIME_LIMIT", lambda r: r.time_limit_s),
     _length("L", "TimeLeft", "TIME_LEFT", lambda r: r.time_left_s),
     _length("M", "TimeUsed", "TIME", lambda r: r.elapsed_s),
-    _constant("d", "MinTmpDisk", "MIN_TMP_DISK", "0"),
-    _constant("H", "Sockets", "SOCKETS_PER_NODE", "*"),
-    _constant("I", "Cores", "CORES_PER_SOCKET", "*"),
-    _constant("J", "Threads", "THREADS_PER_CORE", "*"),
-    _constant("O", "Contiguous", "CONTIGUOUS", "0"),
-    _constant("v", "Reservation", "RESERVATION", NULL),
-    _constant("W", "Licenses", "LICENSES", NULL),
-    _constant("X", "CoreSpec", "CORE_SPEC", "N/A"),
-    _constant("Y", "SchedNodes", "SCHEDNODES", NULL),
-    _constant("z", "SCT", "S:C:T", "*:*:*"),
-    _constant("", "admin_comment", "ADMIN_COMMENT", NULL),
-    _constant("", "Deadline", "DEADLINE", "N/A"),
-    _constant("", "MinTime", "TIME_MIN", "0:00"),
-    _constant("", "Reboot", "REBOOT", "0"),
+    constant("s", "", "", ""),
+    *constants("""
+        d/MinTmpDisk:MIN_TMP_DISK=0 H/Sockets:SOCKETS_PER_NODE=* I/Cores:CORES_PER_SOCKET=*
+        J/Threads:THREADS_PER_CORE=* O/Contiguous:CONTIGUOUS=0 v/Reservation:RESERVATION=(null)
+        W/Licenses:LICENSES=(null) X/CoreSpec:CORE_SPEC=N/A Y/SchedNodes:SCHEDNODES=(null)
+        z/SCT:S:C:T=*:*:* admin_comment:ADMIN_COMMENT=(null) AssocID:ASSOC_ID=0
+        BoardsPerNode:BOARDS_PER_NODE=0 BurstBuffer:BURST_BUFFER=(null)
+        BurstBufferState:BURST_BUFFER_STATE=(null) ClusterFeature:CLUSTER_FEATURES=(null)
+        Container:CONTAINER=(null) Deadline:DEADLINE=N/A DelayBoot:DELAY_BOOT=0:00
+        HetJobID:HET_JOB_ID=N/A HetJobIDSet:HET_JOB_ID_SET=N/A HetJobOffset:HET_JOB_OFFSET=N/A
+        MCSLabel:MCSLABEL=(null) MinTime:TIME_MIN=0:00 Network:NETWORK=(null)
+        NTPerBoard:NTASKS_PER_BOARD=0 NTPerCore:NTASKS_PER_CORE=N/A
+        NTPerSocket:NTASKS_PER_SOCKET=N/A Origin:ORIGIN=NA OriginRaw:ORIGIN_RAW=NA
+        PreemptTime:PREEMPT_TIME=N/A Profile:PROFILE=NotSet Reboot:REBOOT=0 ReqSwitch:REQ_SWITCH=0
+        ResizeTime:RESIZE_TIME=N/A SiblingsActive:ACTIVE_SIBLINGS=NA SPerBoard:SOCKETS_PER_BOARD=0
+        tres-bind:TRES_BIND=N/A tres-freq:TRES_FREQ=N/A tres-per-socket:TRES_PER_SOCKET=N/A
+        Wait4Switch:WAIT4SWITCH=0:00
+    """),
+)
+_STEP_COLUMNS = Columns[Facts](
+    *COLUMNS.all,
+    Column("i", "StepID", "STEPID", _id, _id_order),
+    Column("A", "NumTasks", "TASKS", lambda r: r.task_count),
 )
 # fmt: on
 
@@ -184,22 +201,16 @@ def _select(call: Call, args: Arguments) -> list[Facts]:
     selectors = filters.selectors(texts, "squeue: error: Invalid job id: ") or None
     states, wanted = _states(args), filters.job_filter(call, args)
     listing = Listing(call, call.service.cluster)
-    jobs = listing.current_jobs(selectors)
+    if unknown := [n for n in args.get("nodelist", ()) if n not in listing.cluster.hosts.named]:
+        raise args.command.error(f"Invalid node name {unknown[0]}")
+    # `-j "$IDS"` with no ids in it selects nothing.
+    jobs = listing.current_jobs([] if args.operands and not selectors else selectors)
     if selectors and len(selectors) == 1 and not listing.cluster.knows(selectors[0].job):
         raise Failure("slurm_load_jobs error: Invalid job id specified")
     jobs = sorted(filter(wanted, (job for job in jobs if job.state in states)), key=_default_order)
-    if "steps" not in args:
-        return [Facts(listing, job) for job in (each_task(jobs) if "array" in args else jobs)]
-    numbers = {selector.step for selector in selectors or ()} or {None}
-    return [
-        Facts(listing, job, step=step)
-        for job in jobs
-        if job.state in ACTIVE
-        for number, step in sorted(
-            listing.cluster.steps[job.id].items(), key=lambda s: s[0] % 2**32
-        )
-        if numbers & {None, number}
-    ]
+    if "steps" in args:
+        return filters.running_steps(listing, jobs, selectors)
+    return [Facts(listing, job) for job in (each_task(jobs) if "array" in args else jobs)]
 
 
 async def squeue(call: Call, args: Arguments) -> None:
@@ -211,20 +222,15 @@ async def squeue(call: Call, args: Arguments) -> None:
         call.warn(f"squeue: error: Invalid job format specification: {name}")
 
     style = next((key for key in ("steps", "start", "long") if key in args), "")
+    columns = _STEP_COLUMNS if style == "steps" else COLUMNS
     if "Format" in args and "format" not in given:
-        cells = COLUMNS.parse_long(args["Format"], unknown)
+        cells = columns.parse_long(args["Format"], unknown)
     else:
-        cells = COLUMNS.parse_short(args.get("format", _FORMATS[style]), unknown)
-    if style == "steps":
-        step_id = COLUMNS.by_letter["i"]
-        renamed = step_id._replace(header="STEPID")
-        cells = [
-            cell._replace(column=renamed) if cell.column is step_id else cell for cell in cells
-        ]
+        cells = columns.parse_short(args.get("format", _FORMATS[style]), unknown)
     header = "noheader" not in args
     while True:
         rows = _select(call, args)
-        COLUMNS.sort(rows, args.get("sort", "S" if style == "start" else ""))
+        columns.sort(rows, args.get("sort", "S" if style == "start" else ""))
         if header and args.keys() & {"long", "iterate"}:
             call.say(Clock(call.environment).banner())
         await print_table(call, cells, rows, header)

@@ -10,21 +10,27 @@ from rota.controller.attendance import abandon, attend
 from rota.controller.call import Call
 from rota.engine import steps
 from rota.engine.cluster import Cluster
-from rota.model.errors import Code, Refused
+from rota.model.errors import Code
 from rota.model.indexes import Indexes
-from rota.model.job import Cause, State, Step, StepSpec, shell_status
+from rota.model.job import ACTIVE, Cause, State, Step, StepSpec, shell_status
 from rota.model.spec import Program
-from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
+from rota.slurm.command import SLURM_ERRORS, UNREACHABLE, Arguments, Command, Failure
 from rota.slurm.getopt import Values
 from rota.slurm.options import SRUN_OPTIONS
-from rota.slurm.submission import Submission, label, reporting
+from rota.slurm.submission import Submission, reporting
+from rota.slurm.values import label
 from rota.wire.relay import Field
 from rota.wire.spool import MARK
 
 _FAILED = "Unable to allocate resources"
+_BUSY = "Requested nodes are busy"
+_STEP_ERRORS = SLURM_ERRORS | {Code.NEVER_FITS: "More processors requested than permitted"}
 
 
 async def srun(call: Call, args: Arguments) -> int:
+    if args.get("mpi") == "list":
+        call.say("MPI plugin types are...", "        none")
+        return 0
     if not args.operands:
         raise Failure(f"{args.command.program}: fatal: No command given to execute.")
     service, host_job = call.service, _enclosing_job(call, args)
@@ -53,17 +59,16 @@ def _enclosing_job(call: Call, args: Arguments) -> int | None:
 
 
 def _inherited(call: Call, args: Arguments, host_job: int | None) -> Values:
-    environment = call.environment
+    environment, grammar = call.environment, args.command.grammar
     # Inside any job, variables such as SLURM_GPUS describe that job and ask nothing of us.
     describes_a_job = host_job or "SLURM_JOB_ID" in environment
-    values = args.command.grammar.from_environment(
-        environment, "SRUN" if describes_a_job else "SLURM"
-    )
-    if export := environment.get("SRUN_EXPORT_ENV") or environment.get("SLURM_EXPORT_ENV"):
+    values = {} if describes_a_job else grammar.from_environment(environment, "SLURM")
+    for option, variable in (("export", "SLURM_EXPORT_ENV"), ("open-mode", "SLURM_OPEN_MODE")):
+        if environment.get(variable):
+            values[option] = environment[variable]
+    if export := environment.get("SRUN_EXPORT_ENV"):
         values["export"] = export
-    if environment.get("SRUN_CPUS_PER_TASK", "").isdecimal():
-        values["cpus-per-task"] = int(environment["SRUN_CPUS_PER_TASK"][:9])
-    return values
+    return values | grammar.from_environment(environment, "SRUN")
 
 
 def _program(submission: Submission) -> Program:
@@ -107,7 +112,7 @@ async def _run_job(call: Call, args: Arguments) -> int:
             try:
                 await asyncio.wait_for(waiting, max(0.1, args["immediate"]))
             except TimeoutError:
-                raise args.command.error(f"{_FAILED}: Requested nodes are busy") from None
+                raise args.command.error(f"{_FAILED}: {_BUSY}") from None
         elif has_left_queue(service.cluster) or call.token or "quiet" in args:
             await waiting
         else:
@@ -141,13 +146,28 @@ def _is_completing(cluster: Cluster, job_id: int) -> bool:
 async def _run_step(call: Call, args: Arguments, job_id: int) -> int:
     step = await _find_step(call, job_id) if call.is_retry else None
     if step is None:
-        with reporting(args, f"Unable to create step for job {job_id}"):
+        _confirm(call, args, job_id)
+        with reporting(args, f"Unable to create step for job {job_id}", _STEP_ERRORS):
             step = await _create_step(call, args, job_id)
     assert step.spec
     await call.persist(job_id)
     await attend(call, step, step.spec.program)
     # The engine changes its steps in place, unless it has been loaded again meanwhile.
     return _report(call, args, step if step.ended_at else await _find_step(call, job_id) or step)
+
+
+def _confirm(call: Call, args: Arguments, job_id: int) -> None:
+    job, name = call.service.cluster.jobs.get(job_id), args.command.program
+    if job and job.state in ACTIVE:
+        return
+    problem = f"Slurm job {job_id} has expired"
+    if not job or job.state is State.PENDING:
+        words = SLURM_ERRORS[Code.NOT_RUNNING if job else Code.UNKNOWN_JOB]
+        problem = f"Unable to confirm allocation for job {job_id}: {words}"
+    raise Failure(
+        f"{name}: error: {problem}",
+        f"{name}: Check SLURM_JOB_ID environment variable. Expired or invalid job {job_id}",
+    )
 
 
 async def _find_step(call: Call, job_id: int) -> Step | None:
@@ -160,7 +180,7 @@ async def _create_step(call: Call, args: Arguments, job_id: int) -> Step:
     # A step that starts another would wait for ever for the CPUs that it holds itself.
     nested = "SLURM_STEP_ID" in call.environment or "SLURM_EXTERNAL_LAUNCHER" in call.environment
     spec = StepSpec(
-        label(args.get("job-name") or os.path.basename(args.operands[0])),
+        args.get("job-name") or label(os.path.basename(args.operands[0])),
         _program(submission),
         call.key,
         await submission.request(),
@@ -168,14 +188,21 @@ async def _create_step(call: Call, args: Arguments, job_id: int) -> Step:
         overlap=nested or bool(args.keys() & {"overlap", "external-launcher"}),
         submit_line=submission.command_line,
     )
-    while True:
-        create = partial(steps.create, job_id=job_id, spec=spec)
-        if step := await service.change(create, submission.blobs):
-            return step
+    create, name = partial(steps.create, job_id=job_id, spec=spec), args.command.program
+    has_waited = False
+    while not (step := await service.change(create, submission.blobs)):
         if "immediate" in args:
-            raise Refused("the job's other steps are using its CPUs", code=Code.NEVER_FITS)
+            raise args.command.error(f"Unable to create step for job {job_id}: {_BUSY}")
+        if not has_waited and "quiet" not in args:
+            call.warn(
+                f"{name}: Job {job_id} step creation temporarily disabled, retrying ({_BUSY})"
+            )
+            has_waited = True
         await call.persist(job_id)
         await service.until(job_id, partial(steps.is_decidable, job_id=job_id, spec=spec))
+    if has_waited:
+        call.warn(f"{name}: Step created for job {job_id}")
+    return step
 
 
 def _report(call: Call, args: Arguments, step: Step) -> int:

@@ -3,7 +3,7 @@
 import os.path
 import pwd
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -28,16 +28,11 @@ from rota.slurm import values
 from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
 from rota.slurm.getopt import BadValue, Option
+from rota.slurm.values import MAX_LABEL, label
 from rota.store.store import digest
 from rota.wire.relay import Field
 
-MAX_LABEL = 1024
 _LOGIN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-
-def label(text: str) -> str:
-    """Names and comments are stored as text, so bytes that are not UTF-8 are spelled out."""
-    return encode(text[:MAX_LABEL]).decode(errors="backslashreplace")
 
 
 @lru_cache(maxsize=1024)
@@ -49,12 +44,14 @@ def user_of(uid: int) -> pwd.struct_passwd:
 
 
 @contextmanager
-def reporting(args: Arguments, prefix: str) -> Iterator[None]:
+def reporting(
+    args: Arguments, prefix: str, words: Mapping[Code, str] = SLURM_ERRORS
+) -> Iterator[None]:
     """Give a refusal in plain words and then in Slurm's, which tools look for."""
     try:
         yield
     except Refused as refusal:
-        slurm = [f"{prefix}: {SLURM_ERRORS[refusal.code]}"] if args.command.is_slurm else []
+        slurm = [f"{prefix}: {words[refusal.code]}"] if args.command.is_slurm else []
         raise args.command.error(str(refusal), *slurm) from None
 
 
@@ -112,29 +109,28 @@ class Submission:
             gpus_per_node=per_node,
             gpus_per_task=per_task,
             gpu_type=next(iter(types), None),
-            exclusive=args.get("exclusive", "user") not in ("user", "mcs"),
+            exclusive=args.get("exclusive") in (True, "exclusive"),
             overcommit="overcommit" in args,
             required_nodes=await self._hosts("nodelist") + await self._hosts("nodefile"),
             excluded_nodes=await self._hosts("exclude"),
-            constraint=self._text("constraint"),
+            constraint=args.get("constraint") or None,
         )
 
     def _gres(self) -> values.Gpus | None:
-        text = self.args.get("gres")
-        if not text:
-            return None
-        match = re.fullmatch(r"(?:gres[:/])?gpu(?::([\w.:-]+))?|(none)", text, re.IGNORECASE)
-        if not match:
-            problem = f"{text!r} is not of the form gpu[:TYPE][:COUNT]"
-            raise self.args.command.error(problem, "Invalid generic resource (gres) specification")
-        return values.Gpus(0) if match[2] else values.gpus(match[1] or "1")
+        try:
+            return values.gres(self.args["gres"]) if "gres" in self.args else None
+        except Refused as refusal:
+            words = "Invalid generic resource (gres) specification"
+            raise self.args.command.error(str(refusal), words) from None
 
     async def _hosts(self, option: str) -> tuple[str, ...]:
         text = self.args.get(option, "")
         try:
             if text and (option == "nodefile" or "/" in text):
-                text = (await self.call.read_file(text)).decode("utf-8-sig", "replace")
-                text = ",".join(re.sub("#.*", "", text).split())
+                lines = (await self.call.read_file(text)).decode("utf-8-sig", "replace")
+                path, text = text, re.sub("#[^\r\n]*", "", lines)
+                if option != "exclude" and not text.strip():
+                    raise Refused(f"{path} names no nodes")
             return tuple(dict.fromkeys(hostlist.expand(text)))
         except (Refused, OSError) as error:
             problem = (
@@ -142,16 +138,13 @@ class Submission:
             )
             raise Refused(f"--{option}: {problem}", code=Code.UNKNOWN_NODE) from None
 
-    def _text(self, option: str) -> str | None:
-        return label(self.args.get(option, "")) or None
-
     def program(self, argv: list[str], **fields: Any) -> Program:
         call, args = self.call, self.args
         context = Context(
             self._environment(),
             encode(call.environment.get("PATH", "")),
             int(call.fields[Field.UMASK]),
-            b"" if args.get("propagate") == "none" else call.fields[Field.LIMITS],
+            call.fields[Field.LIMITS] if args.get("propagate", True) else b"",
         )
         fields |= {
             name: b"/dev/null" if args[option] == "none" else encode(args[option])
@@ -179,8 +172,10 @@ class Submission:
             user = user_of(self.call.uid)
             login = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
             login |= {"SHELL": user.pw_shell, "PATH": _LOGIN_PATH, "SLURM_GET_USER_ENV": "1"}
-            kept = [e for e in entries if e.startswith(b"SLURM_") or e.partition(b"=")[0] in items]
+            names = set(items)
+            kept = [e for e in entries if e.startswith(b"SLURM_") or e.partition(b"=")[0] in names]
             entries = [encode(f"{name}={value}") for name, value in login.items()] + kept
+        if export.upper() != "ALL":
             entries.append(encode(f"SLURM_EXPORT_ENV={export}"))
         for name, _, value in (item.partition(b"=") for item in items if b"=" in item):
             entries.append(b"%s=%s" % (name, re.sub(rb"""^(["'])(.*)\1$""", rb"\2", value)))
@@ -188,7 +183,7 @@ class Submission:
 
     @property
     def command_line(self) -> str:
-        return label(" ".join(self.call.argv))
+        return label(" ".join(self.call.argv)[:MAX_LABEL])
 
     def spec(self, name: str, request: Request, program: Program) -> Spec:
         call, args = self.call, self.args
@@ -197,23 +192,23 @@ class Submission:
         except Refused as refusal:
             raise BadValue(Option("--begin"), args["begin"], refusal) from None
         return Spec(
-            name=self._text("job-name") or label(name),
+            name=args.get("job-name") or label(name),
             user=user_of(call.uid).pw_name,
             uid=call.uid,
             gid=call.gid,
             request=request,
             program=program,
-            queues=tuple(dict.fromkeys(map(label, args.get("partition", ())))),
+            queues=tuple(dict.fromkeys(args.get("partition", ()))),
             time_limit_s=args.get("time"),
             begin_at=begin_at,
             nice=100 if args.get("nice") is True else args.get("nice", 0),
             requeue=args.get("requeue", True),
             cancel_if_doomed=args.get("kill-on-invalid-dep") == "yes",
             early_signal=args.get("signal"),
-            account=self._text("account"),
-            qos=self._text("qos"),
-            wckey=self._text("wckey"),
-            comment=self._text("comment"),
+            account=args.get("account") or None,
+            qos=args.get("qos") or None,
+            wckey=args.get("wckey") or None,
+            comment=args.get("comment") or None,
             submit_host=short_hostname(),
             submit_line=self.command_line,
         )
@@ -241,7 +236,7 @@ class Submission:
                 self.call.key,
                 indexes=indexes,
                 dependency=dependency,
-                held="hold" in args,
+                held="hold" in args or args.get("priority") == 0,
                 priority=args.get("priority"),
             )
 

@@ -22,6 +22,19 @@ class Column(NamedTuple, Generic[Row]):
     show: Callable[[Row], object]
     order: Callable[[Row], Any] | None = None  # for -S, where the text would sort wrongly
 
+    def sort_key(self, row: Row) -> Any:
+        value = (self.order or self.show)(row)
+        return isinstance(value, str), value  # A column of numbers may also hold "n/a".
+
+
+def constant(letter: str, names: str, header: str, text: str) -> Column[Any]:
+    return Column(letter, names, header, lambda _: text)
+
+
+def constants(listing: str) -> list[Column[Any]]:
+    """Columns that never vary in Rota, each written `[letter/]Name:HEADER=text`."""
+    return [constant(*found) for found in re.findall(r"(?:(\w)/)?([\w-]+):(\S+?)=(\S+)", listing)]
+
 
 class Cell(NamedTuple, Generic[Row]):
     column: Column[Row]
@@ -31,7 +44,7 @@ class Cell(NamedTuple, Generic[Row]):
 
 
 def literal(text: str) -> Cell[Any]:
-    return Cell(Column("", "", "", lambda _: ""), suffix=text)
+    return Cell(constant("", "", "", ""), suffix=text)
 
 
 class Columns(Generic[Row]):
@@ -42,7 +55,9 @@ class Columns(Generic[Row]):
 
     def parse_short(self, text: str, unknown: Callable[[str], None]) -> list[Cell[Row]]:
         if text == "%all":
-            return self.parse_short("|".join(f"%{letter}" for letter in self.by_letter), unknown)
+            return self.parse_short(
+                "%" + "|%".join(sorted(self.by_letter, key=str.swapcase)), unknown
+            )
         prefix, *pieces = text.split("%")
         cells = [literal(prefix)] if prefix else []
         for match in filter(None, map(_SHORT.fullmatch, filter(None, pieces))):
@@ -69,7 +84,7 @@ class Columns(Generic[Row]):
     def sort(self, rows: list[Row], text: str) -> None:
         for sign, key in reversed(re.findall(r"([-+]?)([^-+,#]+)", text)):
             if column := self.by_letter.get(key) or self.by_name.get(key.lower()):
-                rows.sort(key=column.order or column.show, reverse=sign == "-")  # type: ignore[arg-type]
+                rows.sort(key=column.sort_key, reverse=sign == "-")
 
 
 def _width(digits: str) -> int:

@@ -6,10 +6,14 @@ import signal
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rota.controller.call import encode
 from rota.model.errors import Refused
 from rota.model.spec import EarlySignal
 
 MAX_COUNT = 2**31 - 1
+MAX_LABEL = 1024
+
+_LIMIT_NAMES = "all none as core cpu data fsize memlock nofile nproc rss stack"
 
 
 class NotANumber(Refused):
@@ -35,6 +39,17 @@ def natural(text: str) -> int:
     return integer(text, least=0)
 
 
+def label(text: str) -> str:
+    """Names and comments are stored as text, so bytes that are not UTF-8 are spelled out."""
+    if len(text) > MAX_LABEL:
+        raise Refused(f"{text[:20]!r}... is longer than {MAX_LABEL} characters")
+    return encode(text).decode(errors="backslashreplace")
+
+
+def labels(text: str) -> list[str]:
+    return list(map(label, listed(text)))
+
+
 def listed(text: str) -> list[str]:
     return [item for item in map(str.strip, text.strip("'\"").split(",")) if item]
 
@@ -50,7 +65,10 @@ def one_of(*choices: str) -> Callable[[str], str]:
 
 def node_range(text: str) -> tuple[int, int | None]:
     least, dash, most = text.partition("-")
-    nodes = positive(least), positive(most) if dash else None
+    try:
+        nodes = positive(least), positive(most) if dash else None
+    except NotANumber:
+        raise Refused(f'"{text}" is not a valid node count') from None
     if nodes[0] > (nodes[1] or MAX_COUNT):
         raise Refused(f"the range {text!r} runs backwards")
     return nodes
@@ -80,6 +98,19 @@ def gpus(text: str) -> Gpus:
     if not match:
         raise Refused(f"{text!r} is not of the form [TYPE:]COUNT")
     return Gpus(int(match[1] or match[3] or 1), match[2] and match[2].lower())
+
+
+def gres(text: str) -> Gpus:
+    match = re.fullmatch(r"(?:gres[:/])?gpu(?::([\w.:-]+))?|(none|)", text, re.IGNORECASE)
+    if not match:
+        raise Refused(f"{text!r} is not of the form gpu[:TYPE][:COUNT]")
+    return gpus(match[1] or "1") if match[2] is None else Gpus(0)
+
+
+def propagates(text: str) -> bool:
+    """Limits are passed on together, so naming some of them stands for all."""
+    known = one_of(*_LIMIT_NAMES.split())
+    return [known(item) for item in listed(text)] != ["none"]
 
 
 def mail_types(text: str) -> str:

@@ -1,0 +1,105 @@
+"""The same command lines go to a real Slurm and to Rota, and must get the same answers."""
+
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.integration.needs import require_programs, require_root
+
+PEER = Path(__file__).parents[2] / "bench" / "slurm-peer"
+CONFIG = '[cluster]\nname = "peer"\n[queues.main]\ndefault = true\nmax_time = "7d"\n'
+
+# Both clusters count ids from 1. Refusals come last, because some use up an id in Slurm.
+# `show` leaves out the lines that hold a priority, a process id or a running clock.
+PRELUDE = """
+await() { for _ in $(seq 300); do eval "$1" && return; sleep 0.1; done; false; }
+show() { scontrol show job "$1" | grep -Ev 'Priority=|AllocNode|RunTime='; }
+export SBATCH_MEM_PER_NODE=100 SBATCH_TIMELIMIT=5
+"""
+LINES = r"""
+sbatch -J a_rather_long_name -n2 --mem=1536 --gres=gpu:1 -w n1 --wrap 'srun sleep 99'
+sbatch --parsable -H -t 1-2:3:4 --comment=hi --wrap true
+printf '#!/bin/sh\n#SBATCH -J "a b" -H # note\n#SBATCH --array=1-9:2%%2\n' | sbatch
+sbatch -Q -d afterok:1,afterany:3,after:2+5 -c2 --wrap true
+sbatch -Q -b now+1hour -a 1-13:2 --wrap true
+sbatch -Q -w n2 --wrap 'exit 137'
+sbatch -Q -w n2 --wrap 'kill -9 $$'
+sbatch -W -w n2 -o 'o-%x-%4j-%a' --wrap 'env | sort >env; exit 3'
+ls o-*
+grep -E '^SLURM_(JOB|N|CPUS|TASKS|MEM|PROCID|LOCALID)' env
+await '[ "$(squeue -h -s -j 1.0)" ] && [ "$(sacct -nX -j 6,7,8 | grep -c FAILED)" = 3 ]'
+squeue -S i -j 2,3,4
+squeue -S i -j 1,2,3 -o '%i|%.9j|%4T|%l|%m|%b|%c|%C|%D|%B|%K|%k|%R'
+squeue -j 4 -O jobid:4,Dependency:,statecompact:.4x
+squeue -j 5 -o %i
+squeue -j 1 -s -o '%i %j %A %l %N'
+squeue -j 3 -r -S i -o '%i %F %K'
+squeue -j 6,7 -t all -S i -o '%i %t %R'
+squeue -j 2 -o %all
+squeue -j 99998,99999
+squeue -j 99999
+squeue -j ''
+squeue -t bogus
+sinfo
+sinfo -N
+sinfo -s
+sinfo -t down
+sinfo -a -o '%P %l %c %m %C %F'
+show 1
+show 3
+show 7
+scontrol show hostnames 'n[01-03,7],g[1-2]x[1-2]'
+scontrol show hostlist n1,n2,n3,n5,n04
+scontrol show node nope
+sacct -j 6,7,8
+sacct -j 6 -p --units=G -o jobid,state,reqmem,alloctres,nodelist,timelimit
+sacct -j 8 -X -o jobid%3,state%-20,jobname
+sacct --helpformat
+scancel 3_3 '3_[7-9]'; squeue -j 3 -o %i
+scontrol update JobId=2 TimeLimit=7 Name=new; squeue -j 2 -o '%j %l'
+scontrol hold 4; squeue -j 4 -o %r
+scontrol release 6
+scancel 99999
+scancel
+srun -l echo hi
+srun sh -c 'exit 3'
+srun nosuchcmd
+sbatch -p nope --wrap true
+sbatch --mem=1T --wrap true
+sbatch --mem=abc --wrap true
+sbatch -n 0 --wrap true
+sbatch -a 5-1 --wrap true
+sbatch --tim=5 --wrap true
+echo true | sbatch
+""".strip().splitlines()
+
+SCRIPT = PRELUDE + "".join(f'{{ {line}\n}} </dev/null; echo "[exit $?]"\n' for line in LINES)
+ON_SLURM = """
+settings=$("$0" start "$1" --nodes 2 --cpus 4 --gpus 2 --accounting) || exit
+trap '"$0" stop "$1"' EXIT
+eval "$settings"
+timeout 80 bash -c "$2"
+"""
+
+
+def answers(output, folder):
+    output = re.sub(r"\d{4}-\d\d-\d\dT[\d:]{8}", "TIME", output.replace(str(folder), "$PWD"))
+    return dict(zip(LINES, re.findall(r"(?s).*?\[exit \d+\]\n", output), strict=True))
+
+
+def test_output_and_exit_codes_match_a_real_slurm(fresh, tmp_path):
+    require_root()
+    require_programs("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "sbatch", "ip")
+    fresh.up("--nodes=2", "--cpus=4", "--mem=16000", "--gpus=2", config=CONFIG)
+    ours = answers(fresh.ok("bash", "-c", SCRIPT), fresh.work)
+
+    # Slurm's sockets need a short path.
+    with tempfile.TemporaryDirectory(prefix="peer") as state:
+        command = [PEER, "isolate", "bash", "-c", ON_SLURM, PEER, state, SCRIPT]
+        environment = {"PATH": os.defpath, "TZ": "UTC"}
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True, check=True
+        )
+    assert ours == answers(done.stdout, tmp_path)
