@@ -53,6 +53,7 @@ def test_indexes_are_sorted_merged_and_printed_as_slurm_prints_them():
         "0-15:4": "0,4,8,12", "1,3,5,7,9": "1,3,5,7,9", "1-3,7,9-11": "1-3,7,9-11", "5": "5",
         "3,1,2": "1-3", "1,1": "1", "[1-3]": "1-3", "1-5,3-9": "1-9", "1-9:2,2-8:2": "1-9",
         "1-11:2": "1,3,5,7,9,11", "1-13:2": "1-13:2", "0-4000000": "0-4000000",
+        "0,4-4000000:2": "0,4-4000000:2",
     }  # fmt: skip
     assert {text: str(Indexes.parse(text)) for text in table} == table
 
@@ -91,7 +92,7 @@ BAD = {
     parse_memory: ["", "-1", "100B", "1 G", "G", "1,5G", "9" * 18 + "P"],
     Indexes.parse: ["", "5-1", "1-5:0", "1,", "4000001", OVERLAPPING],
     hostlist.expand: ["node]1-2[", "n[1", "n[]", "n[a]", "n[2-1]", "n[0-999999999]", "n" * 300],
-    Selector.parse: ["", "0", "abc", "7_", "7_[", "7.", "-7"],
+    Selector.parse: ["", "0", "abc", "7_", "7_[", "7.", "-7", "7_[0-4000000:4]"],
     parse_dependency: ["bogus:1", "afterok", "afterok:", "afterok:0", "singleton:1", "1,2?3"],
 }  # fmt: skip
 

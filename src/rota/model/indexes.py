@@ -13,6 +13,7 @@ from rota.model.errors import Code, Refused
 
 MAX_INDEX = 4_000_000
 
+_MAX_LISTED = 1000  # A longer run keeps its step when printed, so that printing stays cheap.
 _START = attrgetter("start")
 _RUN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
 
@@ -103,8 +104,19 @@ class Indexes(Struct, frozen=True, array_like=True, gc=False):
         # Slurm writes a step only where the list would be long.
         if (step := self.step) > 1 and len(self) > 5 and self.last - self.first > 10:
             return f"{self.first}-{self.last}:{step}"
-        joined = Indexes.of(range(first, last + 1) for first, last in self.spans())
-        return ",".join(str(a) if a == b else f"{a}-{b}" for a, b, _ in joined.runs)
+        pieces = (
+            piece
+            for run in self.ranges()
+            for piece in ([run] if run.step == 1 or len(run) > _MAX_LISTED else _singly(run))
+        )
+        return ",".join(
+            str(a) if a == b else f"{a}-{b}" if gap == 1 else f"{a}-{b}:{gap}"
+            for a, b, gap in Indexes.of(pieces).runs
+        )
+
+
+def _singly(run: range) -> list[range]:
+    return [range(index, index + 1) for index in run]
 
 
 def _parse_run(text: str) -> range:

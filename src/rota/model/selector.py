@@ -7,6 +7,8 @@ from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
 from rota.model.job import BATCH_STEP, Job
 
+MAX_SCATTERED = 100_000  # Each can split a run of the array's indexes in two.
+
 _SELECTOR = re.compile(
     r"0*([1-9][0-9]{0,14})(?:_(?:\*|([0-9]+|\[[-0-9,:]+(?:%[0-9]+)?\])))?(?:\.([0-9]{1,9}|batch))?"
 )
@@ -23,6 +25,9 @@ class Selector(NamedTuple):
         if not match:
             raise Refused(f"{text!r} is not a job id", "write 7, 7_3 or 7_[1-5]", Code.UNKNOWN_JOB)
         tasks = Indexes.parse(match[2].partition("%")[0]) if match[2] else None
+        if tasks and sum(len(run) for run in tasks.ranges() if run.step > 1) > MAX_SCATTERED:
+            problem = f"{text!r} picks out more than {MAX_SCATTERED} separate tasks"
+            raise Refused(problem, "name the whole array, or a range without a step", Code.ARRAY)
         step = BATCH_STEP if match[3] == "batch" else int(match[3]) if match[3] else None
         return cls(int(match[1]), tasks, step)
 

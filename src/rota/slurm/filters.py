@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from rota.controller.call import Call
-from rota.model.errors import Refused
+from rota.model.errors import Code, Refused
 from rota.model.job import ACTIVE, BATCH_STEP, Job
 from rota.model.selector import Selector
 from rota.slurm.command import Arguments, Failure
@@ -63,6 +63,7 @@ def selectors(texts: Iterable[str], complaint: str) -> list[Selector]:
     for text in texts:
         try:
             found.append(Selector.parse(text))
-        except Refused:
-            raise Failure(complaint + text) from None
+        except Refused as refusal:
+            why = [str(refusal)] if refusal.code is Code.ARRAY else []
+            raise Failure(*why, complaint + text) from None
     return found

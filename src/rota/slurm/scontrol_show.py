@@ -33,6 +33,7 @@ def _job(row: Facts) -> Record:
         array = f"ArrayJobId={job.array_id} ArrayTaskId={tasks} "
         array += f"ArrayTaskThrottle={spec.array.throttle} " if spec.array.throttle else ""
     memory = "MinMemoryCPU" if request.memory_per_cpu_mb else "MinMemoryNode"
+    widest = f"-{request.max_nodes}" if request.max_nodes and not row.shares else ""
     lines = [
         f"JobId={job.id} {array}JobName={spec.name}",
         f"UserId={spec.user}({spec.uid}) GroupId={group_name(spec.gid)}({spec.gid}) MCS_label=N/A",
@@ -54,7 +55,7 @@ def _job(row: Facts) -> Record:
         f"ExcNodeList={hostlist.compress(request.excluded_nodes) or NULL}",
         f"NodeList={row.node_list}",
         row.first_node and f"BatchHost={row.first_node}",
-        f"NumNodes={row.node_count} NumCPUs={row.resources.cpus} NumTasks={row.task_count} "
+        f"NumNodes={row.node_count}{widest} NumCPUs={row.resources.cpus} NumTasks={row.task_count} "
         f"CPUs/Task={request.cpus_per_task or 1} ReqB:S:C:T=0:0:*:*",
         f"TRES={row.tres()}",
         f"Socks/Node=* NtasksPerN:B:S:C={request.tasks_per_node or 0}:0:*:* CoreSpec=*",

@@ -1,7 +1,7 @@
 """squeue: list jobs."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 
 from rota.controller.call import Call
@@ -196,7 +196,7 @@ def _default_order(job: Job) -> tuple[object, ...]:
     return queue, _STATE_ORDER[job.state], -priority, job.array_id or job.id, job.task or 0
 
 
-def _select(call: Call, args: Arguments) -> list[Facts]:
+def _select(call: Call, args: Arguments) -> Iterable[Facts]:
     texts = [*args.get("jobs", ()), *args.get("steps", ()), *split_list(",".join(args.operands))]
     selectors = filters.selectors(texts, "squeue: error: Invalid job id: ") or None
     states, wanted = _states(args), filters.job_filter(call, args)
@@ -210,7 +210,8 @@ def _select(call: Call, args: Arguments) -> list[Facts]:
     jobs = sorted(filter(wanted, (job for job in jobs if job.state in states)), key=_default_order)
     if "steps" in args:
         return filters.running_steps(listing, jobs, selectors)
-    return [Facts(listing, job) for job in (each_task(jobs) if "array" in args else jobs)]
+    # Rows are made as they are printed, since -r can turn one job into millions.
+    return (Facts(listing, job) for job in (each_task(jobs) if "array" in args else jobs))
 
 
 async def squeue(call: Call, args: Arguments) -> None:
@@ -230,7 +231,8 @@ async def squeue(call: Call, args: Arguments) -> None:
     header = "noheader" not in args
     while True:
         rows = _select(call, args)
-        columns.sort(rows, args.get("sort", "S" if style == "start" else ""))
+        if order := args.get("sort", "S" if style == "start" else ""):
+            columns.sort(rows := list(rows), order)
         if header and args.keys() & {"long", "iterate"}:
             call.say(Clock(call.environment).banner())
         await print_table(call, cells, rows, header)
