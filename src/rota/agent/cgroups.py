@@ -20,7 +20,7 @@ def own_groups(controller: str, proc: Path = Path("/proc/self")) -> Iterator[Pat
             if controller
             else kind == "cgroup2"
         )
-        if serves and own and own.is_relative_to(root):
+        if serves and own and own.is_relative_to(root) and ".." not in own.parts:
             below = own.relative_to(root)
             yield from (mount_point / group for group in (below, *below.parents))
             return
@@ -34,7 +34,7 @@ def granted_group() -> Path | None:
 
 def remove(group: Path) -> None:
     """Wait a little for its last process to leave, and remove it with any groups inside."""
-    for _ in range(200):
+    for _ in range(500):
         with suppress(OSError):
             for folder, _, _ in os.walk(group, topdown=False):
                 os.rmdir(folder)

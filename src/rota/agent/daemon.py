@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import zmq
@@ -11,6 +12,7 @@ from msgspec.msgpack import Decoder, encode
 
 from rota.agent.condition import Watch
 from rota.agent.flock import IDLE_S, Flock
+from rota.agent.shepherd.processes import become_subreaper
 from rota.model.messages import VERSION, Exited, Inventory, Orders, Report, Reports, Welcome
 from rota.model.node import Machine
 from rota.wire.zeromq import Endpoint
@@ -32,12 +34,14 @@ class Agent:
 
     async def serve(self, controller_address: str, stopping: asyncio.Event) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # A shepherd's end shows on its socket.
+        become_subreaper()  # What a dead shepherd leaves comes to us, and so can be found.
         await self.flock.adopt()
         self.flock.tidy()
         if self.watch.devices:
             await self.watch.look()
         socket = self._endpoint.socket
         socket.probe_router = True  # The controller learns of each connection, and sends Welcome.
+        socket.immediate = True  # Otherwise only the first connection would send that probe.
         socket.reconnect_ivl = 20
         socket.reconnect_ivl_max = 500
         socket.connect(controller_address)
@@ -47,17 +51,17 @@ class Agent:
             chore.cancel()
         self._endpoint.close()
         self.flock.close()
+        await asyncio.get_running_loop().shutdown_default_executor()  # It removes the folders.
 
     def report(self, report: Report) -> None:
-        # Until the first Welcome nobody listens, and the inventory will say it all.
-        if self._epoch:
-            if not self._outbox:
-                asyncio.get_running_loop().call_soon(self._flush)
-            self._outbox.append(report)
+        if not self._outbox:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._outbox.append(report)
 
     def _flush(self) -> None:
         reports, self._outbox = self._outbox, []
-        self._endpoint.send(encode(Reports(VERSION, reports)))
+        with suppress(zmq.ZMQError):  # Nobody listens, and the next inventory will say it all.
+            self._endpoint.send(encode(Reports(VERSION, reports)))
 
     def _on_orders(self, data: bytes) -> None:
         orders = self._decode(data)

@@ -20,7 +20,7 @@ from rota.wire import spool
 log = logging.getLogger(__name__)
 
 IDLE_S = 5
-_GREETING_S = 5
+_GREETING_S = 20
 # When a whole machine goes down, its shepherds may be killed a moment before their agent.
 _LOSS_DELAY_S = 1
 
@@ -74,24 +74,30 @@ class Flock:
             slot.send(_plain(order))
 
     def tidy(self) -> None:
-        """Let idle shepherds go, but keep one so that the next job starts at once."""
-        while len(self._idle) > 1 and time.monotonic() - self._idle[0].idle_since > IDLE_S:
+        """Let idle shepherds go, but keep one so that the next job starts at once.
+
+        A node with a fault starts a new one, whose greeting shows that the fault has passed.
+        """
+        while self._idle and (
+            self.watch.health.fault
+            or (len(self._idle) > 1 and time.monotonic() - self._idle[0].idle_since > IDLE_S)
+        ):
             self._idle.pop(0).discard()
         with suppress(OSError):
             self._rest(self._take())
-            self.watch.set_fault("")
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().discard()
+        for slot in self.busy.values():
+            if slot.exit:
+                slot.discard(keep_record=True)
 
     def _take(self) -> Slot:
+        if self._idle:
+            return self._idle.pop()
         try:
-            return (
-                self._idle.pop()
-                if self._idle
-                else Slot.create(self.folder, self._cgroup, self._hear)
-            )
+            return Slot.create(self.folder, self._cgroup, self._hear)
         except OSError as error:
             self.watch.set_fault(f"cannot start a shepherd: {error}")
             raise
@@ -99,7 +105,7 @@ class Flock:
     def _rest(self, slot: Slot) -> None:
         slot.step = slot.exit = None
         slot.idle_since = time.monotonic()
-        if slot.link:
+        if slot.link and slot.reusable:
             self._idle.append(slot)
         else:
             slot.discard()
@@ -135,6 +141,8 @@ class Flock:
             self.report(Packet(slot.step, message["data"]))
         elif message["type"] == "Exited":
             self._end(slot, msgspec.convert(message["exit"], Exit))
+        elif message["type"] == "Hello" and slot.step is None:
+            self.watch.set_fault("")
 
     def _on_death(self, slot: Slot) -> None:
         if not slot.greeted:
@@ -167,6 +175,7 @@ class Flock:
         if exit.cause is Cause.DECLINED and slot.link and exit.detail != spool.GPU_TAKEN:
             # The controller must hear this first, or it would send the job straight back.
             self.watch.set_fault(exit.detail)
+            slot.reusable = False
         self.report(Exited(slot.step, exit))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

@@ -15,6 +15,12 @@ from rota.wire.spool import gpu_lock_address
 log = logging.getLogger(__name__)
 
 _BRANDS = {"nvidia", "geforce", "tesla", "quadro"}
+# A sound device may give these, as under an old driver, MIG or WSL.
+_CANNOT_TELL = {
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+}
 
 
 def discover() -> tuple[Gpu, ...]:
@@ -45,16 +51,15 @@ def type_name(product: str) -> str:
 
 
 def choose(count: int | None, indexes: tuple[int, ...] | None, made_up: bool) -> tuple[Gpu, ...]:
-    """A node's GPUs. Nodes that share a machine, or claim more than it has, get made-up ones."""
-    real = () if made_up or count == 0 else discover()
-    if indexes is not None:
-        if count is not None and count > len(real):
-            real = tuple(map(Gpu, range(count)))
-        if missing := sorted(set(indexes) - {gpu.index for gpu in real}):
-            have = f"its GPUs are 0 to {len(real) - 1}" if real else "it has no GPUs"
-            raise Refused(f"this machine has no GPU {missing[0]}", have)
-        return tuple(gpu for gpu in real if gpu.index in indexes)
-    return real[:count] if (count or 0) <= len(real) else tuple(map(Gpu, range(count or 0)))
+    """A node's GPUs. Any that it lacks are made up, as are all where nodes share a machine."""
+    devices = () if made_up or count == 0 else discover()
+    devices += tuple(map(Gpu, range(len(devices), count or 0)))
+    if indexes is None:
+        return devices[:count]
+    if missing := [index for index in indexes if index >= len(devices)]:
+        have = f"its GPUs are 0 to {len(devices) - 1}" if devices else "it has no GPUs"
+        raise Refused(f"this machine has no GPU {missing[0]}", have)
+    return tuple(gpu for gpu in devices if gpu.index in indexes)
 
 
 def outside_users(gpus: Iterable[Gpu]) -> dict[int, str]:
@@ -70,10 +75,8 @@ def _outside_user(gpu: Gpu) -> str | None:
         # Graphics processes do not count: a desktop always has some.
         device = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
         users = pynvml.nvmlDeviceGetComputeRunningProcesses(device)
-    except pynvml.NVMLError_NotSupported:
-        return None
     except pynvml.NVMLError as error:
-        return f"not answering ({error})"
+        return None if error.value in _CANNOT_TELL else f"not answering ({error})"
     if not users:
         return None
     try:

@@ -9,6 +9,7 @@ import psutil
 
 from rota.agent import cgroups
 from rota.model.node import Gpu, Machine
+from rota.wire import spool
 
 _SELF = Path("/proc/self")
 
@@ -23,13 +24,9 @@ def describe(name: str, cpus: int | None, memory_mb: int | None, gpus: tuple[Gpu
         hostname=system.nodename,
         architecture=system.machine,
         system=f"{system.sysname} {system.release}",
-        boot_id=boot_id(),
+        boot_id=spool.boot_id(),
         booted_at=psutil.boot_time(),
     )
-
-
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def usable_cpus(proc: Path = _SELF) -> int:

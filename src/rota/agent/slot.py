@@ -36,6 +36,7 @@ class Slot:
         self.gpus: tuple[int, ...] = ()
         self.exit: Exit | None = None
         self.greeted = False
+        self.reusable = False  # An adopted shepherd may be of an earlier release.
         self.idle_since = 0.0
         self.held: list[dict[str, Any]] | None = None  # orders that wait for a check of the GPUs
         self.link: Link | None = None
@@ -50,6 +51,7 @@ class Slot:
         except OSError:
             slot.discard()
             raise
+        slot.reusable = True
         return slot
 
     def _start_shepherd(self, cgroup: Path | None) -> None:
@@ -96,13 +98,17 @@ class Slot:
     def read_record(self) -> dict[str, Any] | None:
         return spool.read_record(str(self.folder))
 
-    def discard(self) -> None:
-        """Remove the folder. An idle shepherd exits when its link closes."""
+    def discard(self, keep_record: bool = False) -> None:
+        """An idle shepherd exits when its link closes."""
         self._disconnect()
+        self._loop.run_in_executor(None, self._remove, keep_record)
+
+    def _remove(self, keep_record: bool) -> None:
+        # The folder goes last, so that after a crash the next agent finds what is left.
         with suppress(OSError):
-            cgroup = (self.folder / spool.CGROUP).readlink()
-            self._loop.run_in_executor(None, cgroups.remove, cgroup)
-        shutil.rmtree(self.folder, ignore_errors=True)
+            cgroups.remove((self.folder / spool.CGROUP).readlink())
+        if not keep_record:
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     def _write(self) -> None:
         assert self.link

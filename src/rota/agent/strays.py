@@ -1,5 +1,6 @@
 """Ending the processes of a step whose shepherd has died."""
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 import psutil
 
 from rota.wire import spool
+
+_TICK_S = 0.02  # The kernel rounds a process's time of birth.
 
 
 def end_all(record: dict[str, Any], cgroup: Path) -> None:
@@ -23,15 +26,26 @@ def _find(record: dict[str, Any], cgroup: Path) -> set[psutil.Process]:
     members: set[int] = set()
     with suppress(OSError):
         members.update(map(int, (cgroup / "cgroup.procs").read_text().split()))
-    # A pid alone could by now be somebody else's, so the process must also be as old as the step.
-    born = psutil.boot_time() + record.get("born", 0)
     found = set()
-    for process in psutil.process_iter():
+    same_boot = record["boot"] == spool.boot_id()
+    for pid in psutil.pids():
         with suppress(psutil.Error):
+            process = psutil.Process(pid)
             if process.status() != psutil.STATUS_ZOMBIE and (
-                process.pid in members
-                or (process.pid in record.get("pids", ()) and abs(process.create_time() - born) < 1)
+                pid in members
+                or (same_boot and _is_descendant(process, record))
                 or process.environ().get(spool.MARK) == record["mark"]
             ):
                 found |= {process, *process.children(recursive=True)}
     return found
+
+
+def _is_descendant(process: psutil.Process, record: dict[str, Any]) -> bool:
+    """Whether it is one of the step's tasks, or an orphan that a dead shepherd left to us."""
+    born = process.create_time() - psutil.boot_time()
+    if born < record["began"] - _TICK_S:
+        return False
+    # A pid alone could by now be somebody else's.
+    if process.pid in record.get("pids", ()) and born < record["spawned"] + _TICK_S:
+        return True
+    return process.ppid() == os.getpid() and not process.name().startswith("rota-")

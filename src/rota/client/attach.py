@@ -45,21 +45,30 @@ class Attachment:
         if wire.RAW_TERMINAL in flags and posix.isatty(0) and self._terminal_mode is None:
             import tty
 
+            signal.signal(signal.SIGPIPE, _exit_in_order)
             self._terminal_mode = termios.tcgetattr(0)
             tty.setraw(0, termios.TCSANOW)
             signal.signal(signal.SIGWINCH, self._note_resize)
+            self._resized = True  # It may have changed while the job waited.
         for stream in self._streams:
             stream.resume()
 
     def restore_terminal(self) -> None:
         if self._terminal_mode:
-            termios.tcsetattr(0, termios.TCSADRAIN, self._terminal_mode)
+            try:
+                termios.tcsetattr(0, termios.TCSADRAIN, self._terminal_mode)
+            except termios.error:
+                pass  # The terminal has hung up.
             self._terminal_mode = None
 
     def on_packet(self, body: bytes) -> None:
         stream = self._streams[int.from_bytes(body[:4])]
         if received := stream.receive(body[4:]):
-            write(*received)
+            channel, data = received
+            if channel == STDIN:  # That node's tasks want no more.
+                self._readers = [reader for reader in self._readers if reader is not stream]
+            else:
+                write(channel, data)
             stream.acknowledge()
 
     def pump_until_readable(self, socket: int) -> None:
@@ -109,10 +118,15 @@ class Attachment:
         if self._relay.socket:
             self._send(wire.SIGNAL, b"%d" % number)
         elif number in _ENDING:
-            raise SystemExit(128 + number)
+            _exit_in_order(number)
 
     def _note_resize(self, *_: object) -> None:
         self._resized = True
+
+
+def _exit_in_order(number: int, _frame: object = None) -> None:
+    """End as the signal would have, but give the terminal back first."""
+    raise SystemExit(128 + number)
 
 
 def _may_read() -> bool:

@@ -2,6 +2,8 @@
 
 from itertools import cycle, islice
 
+from msgspec.structs import replace
+
 from rota.engine import lifecycle
 from rota.engine.cluster import Cluster
 from rota.engine.shape import MAX_TASKS_PER_NODE, demand
@@ -24,6 +26,7 @@ def create(cluster: Cluster, job_id: int, spec: StepSpec) -> Step | None:
     if again := next((step for step in live if step.spec and step.spec.key == spec.key), None):
         return again
 
+    spec = _completed(job, spec)
     if _place(job, spec.request, []) is None:
         cpus = counted(sum(share.cpus for share in job.run.shares), "CPU")
         gpus = counted(sum(len(share.gpus) for share in job.run.shares), "GPU")
@@ -47,7 +50,17 @@ def is_decidable(cluster: Cluster, job_id: int, spec: StepSpec) -> bool:
     job = cluster.jobs.get(job_id)
     if job is None or job.state is not State.RUNNING:
         return True
+    spec = _completed(job, spec)
     return _place(job, spec.request, _rivals(cluster, job, spec)) is not None
+
+
+def _completed(job: Job, spec: StepSpec) -> StepSpec:
+    """A step's tasks keep the GPUs that the job booked for each, if there are enough."""
+    if job.spec.request.gpus_per_task and not _names_gpus(spec.request) and not spec.overlap:
+        request = replace(spec.request, gpus_per_task=job.spec.request.gpus_per_task)
+        if _place(job, request, []):
+            return replace(spec, request=request)
+    return spec
 
 
 def _rivals(cluster: Cluster, job: Job, spec: StepSpec) -> list[Step]:

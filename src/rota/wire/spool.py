@@ -37,8 +37,13 @@ def read_record(folder: str) -> "dict[str, Any] | None":
         with open(os.path.join(folder, RECORD), "rb") as file:
             data = file.read()
         return unpack(data[frames.HEADER_SIZE :]) if frames.body_size(data) else None
-    except (FileNotFoundError, EOFError, _pickle.UnpicklingError):
+    except (FileNotFoundError, NotADirectoryError, EOFError, _pickle.UnpicklingError):
         return None  # Records are not synced, so a power cut may leave any of these.
+
+
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id", "rb") as file:
+        return file.read().decode().strip()
 
 
 def gpu_lock_address(uuid: str) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import _signal as signal
 import _socket
-import ctypes
 import os
+import resource
 import select
 import time
 
+from rota.agent.shepherd.processes import become_subreaper
 from rota.agent.shepherd.run import Run
 from rota.wire import limits, spool
 from rota.wire.link import Link
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _MAX_WAIT_S = 60  # The wall clock can jump, as when a laptop wakes.
 
 
@@ -32,7 +32,7 @@ class Shepherd:
         self.own_limits = limits.current()
         self.link: Link | None = None
         self.run: Run | None = None
-        self.terminated_at = 0.0
+        self.boot_id = spool.boot_id()
         self.wakeup = self._catch_signals()
 
     def _catch_signals(self) -> int:
@@ -40,7 +40,8 @@ class Shepherd:
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             if signal.getsignal(number) != signal.SIG_DFL:
                 signal.signal(number, _do_nothing)
-        signal.signal(signal.SIGCHLD, _do_nothing)
+        for number in (signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, _do_nothing)
         signal.signal(signal.SIGTERM, self._note_termination)
         signal.signal(signal.SIGHUP, self._note_termination)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -49,13 +50,14 @@ class Shepherd:
         return readable
 
     def _note_termination(self, *_: object) -> None:
-        self.terminated_at = time.time()
+        if self.run:
+            self.run.terminated_at = time.time()
 
     def serve(self) -> None:
         self._accept()
         while self.link or self.run:
             self._wait()
-            if self.run and (exit := self.run.advance(self.terminated_at)):
+            if self.run and (exit := self.run.advance()):
                 self._finish(self.run, exit)
 
     def _wait(self) -> None:
@@ -97,6 +99,12 @@ class Shepherd:
             elif self.run and self.run.launch.step == order["step"]:
                 self.run.obey(order)
 
+    def allow_open_files(self, wanted: int) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
+            self.own_limits = limits.current()
+
     def tell(self, message: dict[str, Any]) -> None:
         if self.link:
             self.link.send(message)
@@ -130,8 +138,7 @@ def _enter_cgroup(folder: str) -> str | None:
 
 
 def main(folder: str) -> None:
-    prctl = ctypes.CDLL(None).prctl
-    prctl(_PR_SET_NAME, b"rota-shepherd")
-    if prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise OSError("the kernel refused to make the shepherd a subreaper")
+    # Libraries in the agent, such as NVIDIA's, open files that would reach every job.
+    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    become_subreaper()
     Shepherd(folder).serve()

@@ -1,6 +1,14 @@
 """Finding a step's processes. The shepherd is a subreaper, so all of them descend from it."""
 
+import ctypes
 import os
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def become_subreaper() -> None:
+    if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError("the kernel refused to make this process a subreaper")
 
 
 def below_us(cgroup_members: str | None) -> set[int]:

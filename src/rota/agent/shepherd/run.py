@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _NEVER = float("inf")
 _KILL_AGAIN_S = 0.05
+_FILES_PER_TASK, _OWN_FILES = 5, 32
 # At shutdown every process gets SIGTERM, in no fixed order. A step that fails soon after its
 # shepherd got one was interrupted, and one that died of it first waits to see if ours follows.
 _SHUTDOWN_S, _SHUTDOWN_LAG_S = 120, 0.3
@@ -33,7 +34,13 @@ class Run:
         fields: Any = SimpleNamespace(**order)
         self.launch: Launch = fields
         self.shepherd = shepherd
-        self.record = {"step": order["step"], "gpus": order["gpus"], "mark": order["mark"]}
+        self.record = {
+            "step": order["step"],
+            "gpus": order["gpus"],
+            "mark": order["mark"],
+            "boot": shepherd.boot_id,
+            "began": time.clock_gettime(time.CLOCK_BOOTTIME),
+        }
         self.streams = Streams(
             self.launch, lambda data: shepherd.tell({"type": "Packet", "data": data})
         )
@@ -41,6 +48,7 @@ class Run:
         self.codes: dict[int, int | None] = {}  # by pid, in order of rank
         self.gpu_locks: list[_socket.socket] = []
         self.stopping = False
+        self.terminated_at = 0.0  # when the shepherd itself got SIGTERM
         self.ended_at = self.kill_at = self.report_at = self.give_up_at = _NEVER
         self._set_timing(order["timing"])
         try:
@@ -69,19 +77,23 @@ class Run:
             except OSError:
                 self.exit |= {"cause": "declined", "detail": spool.GPU_TAKEN}
                 return
+        shepherd.allow_open_files(_OWN_FILES + _FILES_PER_TASK * len(self.launch.tasks))
         spawner = Spawner(self.launch, self.record["mark"], shepherd.folder, shepherd.own_limits)
         try:
             spawner.enter_directory()
             for task in self.launch.tasks:
                 self.codes[spawner.spawn(task, self.streams)] = None  # type: ignore[arg-type]
+                self.streams.close_child_ends()
         finally:
             os.chdir("/")
             self.streams.close_child_ends()
-        self.record |= {
-            "pids": list(self.codes)[:256],
-            "born": time.clock_gettime(time.CLOCK_BOOTTIME),
-        }
+        self.record["pids"] = list(self.codes)[:256]
+        self.record["spawned"] = time.clock_gettime(time.CLOCK_BOOTTIME)
         shepherd.remember(self.record)
+
+    @property
+    def _is_ending(self) -> bool:
+        return self.stopping or self.ended_at < _NEVER
 
     def obey(self, order: dict[str, Any]) -> None:
         kind = order["type"]
@@ -94,7 +106,7 @@ class Run:
         elif kind == "Stop":
             if order.get("unattended"):
                 self.streams.abandon()
-            self.stop(order["grace_s"], order.get("notice"))
+            self._revoke(order["grace_s"], order.get("notice"))
 
     def _set_timing(self, timing: dict[str, Any]) -> None:
         self.deadline: float = timing.get("deadline", _NEVER)
@@ -110,11 +122,14 @@ class Run:
             except (ProcessLookupError, PermissionError):
                 pass
 
+    def _revoke(self, grace_s: float, notice: str | None) -> None:
+        """Stop, and do not hold the resources for an srun that is slow to take the output."""
+        self.give_up_at = min(self.give_up_at, time.time() + grace_s + self.launch.kill_after_s)
+        self.stop(grace_s, notice)
+
     def stop(self, grace_s: float, notice: str | None) -> None:
-        now = time.time()
-        self.kill_at = min(self.kill_at, now + grace_s)
-        self.give_up_at = min(self.give_up_at, now + grace_s + self.launch.kill_after_s)
-        if self.stopping or self.ended_at < _NEVER:
+        self.kill_at = min(self.kill_at, time.time() + grace_s)
+        if self._is_ending:
             return
         self.stopping = True
         if notice is not None:
@@ -131,9 +146,9 @@ class Run:
     def next_alarm(self) -> float:
         if self.report_at < _NEVER:
             return self.report_at if self.report_at > time.time() else self.give_up_at
-        return self.kill_at if self.stopping else min(self.kill_at, self.warn_at, self.deadline)
+        return self.kill_at if self._is_ending else min(self.warn_at, self.deadline)
 
-    def advance(self, terminated_at: float) -> dict[str, Any] | None:
+    def advance(self) -> dict[str, Any] | None:
         """Do what is due, and return the exit once it may be reported."""
         now = time.time()
         if self.report_at == _NEVER:
@@ -145,18 +160,19 @@ class Run:
             self.report_at = now + _SHUTDOWN_LAG_S if suspect else now
         if now < self.report_at or not (self.streams.is_flushed or now >= self.give_up_at):
             return None
-        if any(self.codes.values()) and not self.stopping and now - terminated_at < _SHUTDOWN_S:
+        shutting_down = now - self.terminated_at < _SHUTDOWN_S
+        if shutting_down and any(self.codes.values()) and not self.stopping:
             self.exit |= {"cause": "interrupted", "detail": f"node {self.launch.node} shut down"}
         return {"at": self.ended_at, "codes": list(self.codes.values()), **self.exit}
 
     def _keep_time(self, now: float) -> None:
-        if not self.stopping and self.ended_at == _NEVER:
+        if not self._is_ending:
             if now >= self.warn_at:
                 self.record["warned_for"], self.warn_at = self.warn_at, _NEVER
                 self.signal(self.warn_signal, to_children=self.launch.script is None)
             if now >= self.deadline:
                 self.exit["cause"] = "timed_out"
-                self.stop(self.launch.kill_after_s, " DUE TO TIME LIMIT")
+                self._revoke(self.launch.kill_after_s, " DUE TO TIME LIMIT")
         if now >= self.kill_at:
             self.signal(signal.SIGKILL, to_children=True)
             self.kill_at = now + _KILL_AGAIN_S
@@ -178,13 +194,12 @@ class Run:
                 if status and self.launch.kill_on_bad_exit and None in self.codes.values():
                     self.stop(self.launch.kill_after_s, "")
         if self.ended_at == _NEVER and None not in self.codes.values():
-            self.ended_at, self.warn_at = now, _NEVER
-            if now >= self.deadline and not self.stopping and any(self.codes.values()):
-                # The job's other steps were stopped a moment ago, and brought this one down.
-                self.exit.setdefault("cause", "timed_out")
-            self.deadline = _NEVER
+            self.ended_at = now
             if not self.stopping:
                 self.kill_at = now  # What a finished step leaves behind gets no grace.
+                if now >= self.deadline:
+                    # The job's other steps were stopped a moment ago, and so this one ended.
+                    self.exit.setdefault("cause", "timed_out")
         return pid == 0
 
     def close(self) -> None:

@@ -64,6 +64,8 @@ class Spawner:
         files = streams.connect(task)
         environment = self.environment | task["variables"]
         try:
+            if not self.argv[0] or b"\0" in b"".join(self.argv[:2]):
+                raise FileNotFoundError(0, "No such file or directory")
             program = self._find(self.argv[0])
             if self.must_fork:
                 return self._fork(program, environment, files)
@@ -74,11 +76,7 @@ class Spawner:
         except BlockingIOError:
             raise  # The node has run out of processes.
         except OSError as error:
-            name = (
-                self.argv[0]
-                if self.launch.script is None
-                else b"bad interpreter(%s)" % self.argv[0]
-            )
+            name = (b"%s" if self.launch.script is None else b"bad interpreter(%s)") % self.argv[0]
             raise LaunchError("execve():", name, error.strerror, CANNOT_EXECUTE) from None
 
     def _find(self, name: bytes) -> bytes:
@@ -87,7 +85,7 @@ class Spawner:
                 path = os.path.join(folder, name)
                 if os.access(path, os.X_OK) and not os.path.isdir(path):
                     return path
-        return name or b"/"
+        return name
 
     def _fork(self, program: bytes, environment: dict[bytes, bytes], files: list[int]) -> int:
         failure, report = os.pipe()

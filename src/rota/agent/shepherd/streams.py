@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     Sink = Callable[[bytes], object]
 
 _END_OF_FILE_KEY = b"\x04"
+# Opened here, these names would lead to the agent's log.
+_CHANNELS = {b"/dev/stdout": STDOUT, b"/dev/stderr": STDERR}
 
 
 class Outlet:
@@ -39,12 +41,10 @@ class Outlet:
             data = b""  # A terminal reports its end as an error.
         self.is_open = bool(data)
         data, self.partial = self.partial + data, b""
-        if (
-            self.by_line
-            and self.is_open
-            and len(data) - (end := data.rfind(b"\n") + 1) < CHUNK_BYTES
-        ):
-            data, self.partial = data[:end], data[end:]
+        if self.by_line and self.is_open:
+            end = data.rfind(b"\n") + 1
+            if len(data) - end < CHUNK_BYTES:
+                data, self.partial = data[:end], data[end:]
         if data and self.label:
             lines = data.removesuffix(b"\n").split(b"\n")
             data = b"".join(b"%s%s\n" % (self.label, line) for line in lines)
@@ -95,6 +95,10 @@ class Streams:
 
     def _output(self, task: dict[str, Any], path: bytes | None, channel: int) -> int:
         launch = self._launch
+        if path in _CHANNELS and launch.script is None:
+            path, channel = None, _CHANNELS[path]
+        elif path in _CHANNELS:
+            path = b"/dev/null" if task["stdout"] in _CHANNELS else task["stdout"]
         file = None if path is None else self._file(path)
         sink = self._to_srun(channel) if file is None else lambda data: _write(file, data)
         self._errors = self._errors or sink
@@ -151,11 +155,15 @@ class Streams:
             except OSError:
                 done = True  # The task has closed its input.
             if done:
-                del self._inlets[fd]
-                os.close(fd)
-        # With no reader left, silence stops srun from using up its input.
+                self._close_inlet(fd)
         if self._inlets and not any(self._inlets.values()):
             self._stream.acknowledge()
+
+    def _close_inlet(self, fd: int) -> None:
+        del self._inlets[fd]
+        os.close(fd)
+        if not self._inlets and not self._input_ended:
+            self._to_srun(STDIN)(b"")  # So that it stops waiting for this node to read.
 
     def abandon(self) -> None:
         self._attended = False
@@ -165,6 +173,8 @@ class Streams:
         for outlet in self._outlets:
             while outlet.is_open and outlet.pump():
                 pass
+        for fd in list(self._inlets):
+            self._close_inlet(fd)
 
     def close_child_ends(self) -> None:
         while self._child_ends:
