@@ -95,7 +95,7 @@ class Streams:
 
     def _output(self, task: dict[str, Any], path: bytes | None, channel: int) -> int:
         launch = self._launch
-        if path in _CHANNELS and launch.script is None:
+        if path and path in _CHANNELS and launch.script is None:
             path, channel = None, _CHANNELS[path]
         elif path in _CHANNELS:
             path = b"/dev/null" if task["stdout"] in _CHANNELS else task["stdout"]
