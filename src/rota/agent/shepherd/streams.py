@@ -95,8 +95,8 @@ class Streams:
 
     def _output(self, task: dict[str, Any], path: bytes | None, channel: int) -> int:
         launch = self._launch
-        if path and path in _CHANNELS and launch.script is None:
-            path, channel = None, _CHANNELS[path]
+        if path in _CHANNELS and launch.script is None:
+            channel, path = _CHANNELS[path], None
         elif path in _CHANNELS:
             path = b"/dev/null" if task["stdout"] in _CHANNELS else task["stdout"]
         file = None if path is None else self._file(path)
