@@ -39,12 +39,12 @@ def test_the_parents_end_decides(world, kind, code, expected, array, long_ago):
     child = None if long_ago else world.submit(after=f"{kind}:{parent}")
     if array:
         # The one task that may fail leaves the queue long before the others.
-        world.end("1_0", code)
+        world.end("1_0", code=code)
         world.wait(1000)
         world.crash()
         world.connect()
     assert long_ago or fate(world, child) == "waits"
-    world.end(parent, 0 if array else code)
+    world.end(parent, code=0 if array else code)
     world.wait(1000 * long_ago)
     assert fate(world, child or world.submit(after=f"{kind}:{parent}")) == expected
 

@@ -48,7 +48,7 @@ def meddle(world, rng):
 def end_a_step(world, rng):
     if steps := sorted((node, step) for node, running in world.running.items() for step in running):
         cause = rng.choice([Cause.EXITED] * 8 + [Cause.DECLINED, Cause.LOST])
-        world.end_step(*rng.choice(steps), rng.choice([0, 0, 1]), cause)
+        world.end_steps([rng.choice(steps)], rng.choice([0, 0, 1]), cause)
 
 
 def crash(world, rng):

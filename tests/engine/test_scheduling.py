@@ -108,7 +108,7 @@ def test_cancelling_a_job_that_waits_for_a_drained_node_leaves_nothing_behind():
     assert world.state(world.submit()) is State.RUNNING
     assert world.cancel(wide) == []
     assert world.state(wide) is State.CANCELLED
-    assert not world.cluster.ready
+    assert not world.cluster.waiting.jobs
     world.check()
 
 

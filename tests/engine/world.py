@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from rota.engine import admission, control, lifecycle, nodes, scheduler
-from rota.engine.cluster import Cluster, Start, earliest_begin, rank
+from rota.engine import admission, control, lifecycle, nodes, turn
+from rota.engine.cluster import Cluster, Start, earliest_begin
 from rota.model.config import parse_config
 from rota.model.dependency import parse_dependency
 from rota.model.indexes import Indexes
@@ -44,7 +44,7 @@ class World:
     def do(self, action=lambda _: None, *args, **kwargs):
         self.cluster.now = self.now
         result = action(self.cluster, *args, **kwargs)
-        scheduler.advance(self.cluster)
+        turn.advance(self.cluster)
         output = self.cluster.take_output()
         if self.store and output.changes:
             self.store.commit(output.changes, {})
@@ -96,20 +96,22 @@ class World:
     def cancel(self, text):
         return self.act(text, control.cancel, uid=0)
 
-    def end(self, text, code=0, cause=Cause.EXITED):
-        ids = {job.id for job in self.jobs(text)}
+    def end(self, *texts, code=0, cause=Cause.EXITED):
+        """End these jobs, all in one turn."""
+        ids = {job.id for text in texts for job in self.jobs(text)}
         steps = [
             (node, s) for node, running in self.running.items() for s in running if s.job in ids
         ]
-        assert steps, f"job {text} is not running"
-        for node, step in steps:
-            self.end_step(node, step, code, cause)
+        assert steps or not texts, f"{texts} are not running"
+        self.end_steps(steps, code, cause)
 
-    def end_step(self, node, step, code=0, cause=Cause.EXITED):
-        self.running[node].remove(step)
-        exit = self.exits[node][step] = Exit(self.now, (code,), cause)
-        if self.cluster.hosts.named[node].online:
-            self.do(lifecycle.on_exit, node, step, exit)
+    def end_steps(self, steps, code, cause):
+        exit = Exit(self.now, (code,), cause)
+        for node, step in steps:
+            self.running[node].remove(step)
+            self.exits[node][step] = exit
+        heard = [(node, step) for node, step in steps if self.cluster.hosts.named[node].online]
+        self.do(lambda cluster: [lifecycle.on_exit(cluster, *each, exit) for each in heard])
 
     def active(self):
         return [job.label for job in self.cluster.jobs.values() if job.state in ACTIVE]
@@ -127,5 +129,8 @@ class World:
             assert len(gpus) == len(set(gpus)) and set(gpus) <= set(range(len(hardware.gpus)))
         pending = [job for job in cluster.jobs.values() if job.state is State.PENDING]
         ready = [j for j in pending if (at := earliest_begin(j)) is not None and at <= cluster.now]
-        assert list(cluster.ready) == sorted(map(rank, ready))
+        assert cluster.waiting.jobs.keys() == {job.id for job in ready}
+        for name, line in cluster.scheduler.lines.items():
+            tickets = [t for held in cluster.scheduler.tickets.values() for t in held]
+            assert list(line.order) == sorted(t for t in tickets if t.queue == name)
         assert set(self.launches.values()) <= {1}

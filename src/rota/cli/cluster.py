@@ -17,7 +17,6 @@ from rota.cli.home import (
     STORE,
     Settings,
     exclusive,
-    read_config,
     read_settings,
     release,
     write_settings,
@@ -25,6 +24,7 @@ from rota.cli.home import (
 from rota.cli.output import JSON, print_object
 from rota.client.home import SOCKET
 from rota.controller.call import Call
+from rota.controller.configuration import read_config
 from rota.controller.launch import COMMANDS_FOLDER
 from rota.model.errors import Refused
 from rota.model.hostlist import natural_order

@@ -4,8 +4,10 @@ import difflib
 from dataclasses import replace
 
 from rota import __version__
-from rota.cli import cluster, completion, foreground, internal, jobs, shims
+from rota.cli import cluster, completion, foreground, internal, jobs, queues, shims
 from rota.cli.output import JSON
+from rota.cli.simulate import SIMULATE
+from rota.cli.why import WHY
 from rota.controller.call import Call
 from rota.slurm.command import Command
 from rota.slurm.commands import SLURM_COMMANDS
@@ -18,8 +20,8 @@ _SUBMIT = replace(
 _RUN = replace(SRUN, name="run", is_slurm=False, unreachable="")
 
 SECTIONS = {
-    "Jobs": [_RUN, _SUBMIT, *jobs.COMMANDS],
-    "Cluster": [*cluster.COMMANDS, *foreground.COMMANDS],
+    "Jobs": [_RUN, _SUBMIT, *jobs.COMMANDS, WHY],
+    "Cluster": [*cluster.COMMANDS, *queues.COMMANDS, SIMULATE, *foreground.COMMANDS],
     "Set-up": [shims.SHIMS, completion.command(lambda: PUBLIC)],
     "Slurm's commands": SLURM_COMMANDS,
 }

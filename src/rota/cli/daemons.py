@@ -116,9 +116,10 @@ def ask_controller(home: Path, *argv: str, timeout_s: float | None = 30) -> byte
         connection.settimeout(timeout_s)
         connection.connect(path)
         connection.sendall(frames.pack(wire.REQUEST, fields), socket.MSG_NOSIGNAL)
-        replies = dict(frames.Reader().feed(connection.makefile("rb").read()))
+        received = frames.Reader().feed(connection.makefile("rb").read())
+    replies = dict(received)
     if wire.EXIT not in replies:
         raise ConnectionResetError(0, "the controller went away")
     if int(replies[wire.EXIT]):
         raise Refused(replies[wire.ERR].decode().strip())
-    return replies.get(wire.OUT, b"")
+    return b"".join(body for kind, body in received if kind == wire.OUT)

@@ -9,8 +9,9 @@ import signal
 import sqlite3
 
 from rota.cli.daemons import Daemon
-from rota.cli.home import AGENTS_SOCKET, STORE, claim, read_config, read_settings
+from rota.cli.home import AGENTS_SOCKET, STORE, claim, read_settings
 from rota.controller.call import Call
+from rota.controller.configuration import read_config
 from rota.model.config import NAME
 from rota.model.errors import Refused
 from rota.slurm.command import Arguments, Command

@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 
 from rota.client.home import short_hostname
-from rota.model.config import Config, parse_config
+from rota.controller.configuration import CONFIG
 from rota.model.errors import Refused
 
-CONFIG, STORE, AGENTS_SOCKET = "rota.toml", "rota.db", "agents.sock"
+STORE, AGENTS_SOCKET = "rota.db", "agents.sock"
 _SETTINGS, _OWNER = "up.json", "host"
 
 
@@ -71,14 +71,6 @@ def exclusive(home: Path) -> Iterator[None]:
             yield
     except OSError as error:
         raise Refused(f"{error.filename or home}: {error.strerror}") from None
-
-
-def read_config(home: Path) -> Config:
-    path = home / CONFIG
-    try:
-        return parse_config(path.read_bytes()) if path.exists() else Config()
-    except (Refused, OSError) as error:
-        raise Refused(f"{path}: {error}") from None
 
 
 def read_settings(home: Path) -> Settings:

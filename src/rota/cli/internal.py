@@ -47,6 +47,7 @@ async def _keep_only(call: Call, args: Arguments) -> None:
 
 async def _resume(call: Call, _args: Arguments) -> None:
     call.service.paused = False
+    await call.service.reload()
     await call.service.change(lambda _: None)
 
 

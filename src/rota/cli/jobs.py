@@ -11,6 +11,7 @@ from rota.cli.output import JSON, print_json, print_rows
 from rota.controller.call import Call, decode
 from rota.engine import control
 from rota.engine.cluster import Cluster
+from rota.engine.reasons import PRIORITY, RESOURCES
 from rota.model import filenames
 from rota.model.dependency import Verdict
 from rota.model.errors import Code, Refused
@@ -76,8 +77,10 @@ def describe(row: Facts) -> dict[str, Any]:
         "submit_time": job.submitted_at,
         "start_time": row.run and row.run.started_at,
         "end_time": row.ended_at,
+        "start_estimate": row.start_estimate,
+        "no_estimate_because": row.no_estimate_because,
         "elapsed_s": row.elapsed_s,
-        "time_limit_s": job.spec.time_limit_s,
+        "time_limit_s": row.spec.time_limit_s,
         "exit_code": row.code if has_exited and row.code >= 0 else None,
         "signal": -row.code if has_exited and row.code < 0 and not job.detail else None,
         "restarts": len(job.earlier_runs),
@@ -86,10 +89,16 @@ def describe(row: Facts) -> dict[str, Any]:
     }
 
 
-def _note(row: Facts) -> str:
+def note(row: Facts) -> str:
     word, detail = row.reason
     if row.job.state is State.PENDING:
-        return f"{word}: {detail}"
+        in_line = row.reason in (PRIORITY, RESOURCES)
+        if start := row.start_estimate:
+            wait = f"should start in {format_duration(max(0, start - row.listing.clock.now))}"
+            return (
+                f"{word}: {wait}" if in_line or word == "BeginTime" else f"{word}: {detail}; {wait}"
+            )
+        return f"{word}: {row.no_estimate_because if in_line else detail}"
     if row.job.state is State.FAILED and not detail:
         return f"exit code {row.code}" if row.code > 0 else f"killed by signal {-row.code}"
     return detail
@@ -113,7 +122,7 @@ def _cells(row: Facts) -> tuple[object, ...]:
         memory,
         gpus or "-",
         where,
-        _note(row),
+        note(row),
     )
 
 
@@ -192,8 +201,8 @@ async def wait(call: Call, args: Arguments) -> int:
     listing = Listing(call, call.service.cluster)
     for job in found:
         if job.state is not State.COMPLETED:
-            note = _note(Facts(listing, job))
-            call.warn(f"rota wait: job {job.label} is {job.state}{f' ({note})' if note else ''}")
+            cause = note(Facts(listing, job))
+            call.warn(f"rota wait: job {job.label} is {job.state}{f' ({cause})' if cause else ''}")
     return max(
         124 if job.state in LIVE and not _is_doomed(job) else exit_status(job) for job in found
     )

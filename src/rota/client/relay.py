@@ -24,7 +24,17 @@ if TYPE_CHECKING:
 
 _SUBMITTERS = ("sbatch", "srun", "submit", "run")
 # These act on the caller's own machine, so they never go to the controller.
-LOCAL_COMMANDS = ("up", "down", "restart", "status", "shims", "completion", "controller", "agent")
+LOCAL_COMMANDS = (
+    "up",
+    "down",
+    "restart",
+    "status",
+    "shims",
+    "simulate",
+    "completion",
+    "controller",
+    "agent",
+)
 _READ_BY_OTHERS = (b"TZ=", b"SLURM_", b"SQUEUE_", b"SINFO_", b"SACCT_", b"SCANCEL_")
 _REPLY_TIMEOUT_S = 30
 # How long to wait for a controller that was running and has gone, as it does in a restart.

@@ -1,5 +1,6 @@
 """One run of a command, as the command sees it: who called, with what, and how to answer."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -55,6 +56,10 @@ class Call(ABC):
     @property
     @abstractmethod
     def service(self) -> "Service": ...
+
+    @property
+    def is_admin(self) -> bool:
+        return self.uid in (0, os.geteuid())
 
     @property
     def home(self) -> Path:

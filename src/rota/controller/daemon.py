@@ -1,14 +1,24 @@
 """The controller's life, from opening its sockets to closing its store."""
 
 import asyncio
+import logging
 import os
+import signal
 from contextlib import suppress
 
 from rota.client.home import SOCKET
 from rota.controller.attendance import end_the_unattended
 from rota.controller.server import Connection, Dispatch
 from rota.controller.service import Service
+from rota.model.errors import Refused
 from rota.wire.sockets import Address
+
+
+async def _reload(service: Service) -> None:
+    try:
+        await service.reload()
+    except Refused as refusal:
+        logging.error("the configuration was not reloaded: %s", refusal)
 
 
 async def serve(service: Service, agents_address: str, dispatch: Dispatch) -> None:
@@ -22,6 +32,10 @@ async def serve(service: Service, agents_address: str, dispatch: Dispatch) -> No
             lambda: Connection(service, dispatch), path, backlog=4096
         )
         os.replace(path, service.home / SOCKET)
+    reloads: set[asyncio.Task[None]] = set()
+    loop.add_signal_handler(
+        signal.SIGHUP, lambda: reloads.add(asyncio.create_task(_reload(service)))
+    )
     sweep = asyncio.create_task(end_the_unattended(service))
     service.post(lambda _: None)  # The first turn, for whatever came due meanwhile.
     await service.stopping.wait()

@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rota.controller.agents import Agents
+from rota.controller.configuration import read_config
+from rota.controller.forecasts import Forecasts
 from rota.controller.launch import Launcher
-from rota.engine import control, scheduler
+from rota.engine import control, turn
 from rota.engine.cluster import Cluster, Output
 from rota.model.config import Config
 from rota.model.dependency import Dependency, Kind
@@ -29,6 +31,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+# A pass gives way to requests after this many starts and reservations. If changes keep outdating
+# it, the allowance doubles each turn, so that it does finish.
+_EFFORT_PER_TURN = 128
 _RECOVERY_PAUSE_S = 0.25
 _MAX_SLEEP_S = 60  # The wall clock can jump, as when a laptop wakes.
 
@@ -46,8 +51,11 @@ class Service:
         self.stopping = asyncio.Event()
         self.attendants: set[bytes] = set()  # the keys of the sruns that are connected
         self.store, self.history = Store(store_path), History(store_path)
+        self.generation = 0  # Counts changes to the state.
         self.cluster = self._load()
         self.agents = Agents(self, Launcher(home, self.store))
+        self.forecasts = Forecasts(self)
+        self._effort = _EFFORT_PER_TURN
         self._loop = asyncio.get_running_loop()
         self._changes: list[Change] = []
         self._watchers: defaultdict[int, set[asyncio.Future[None]]] = defaultdict(set)
@@ -97,6 +105,16 @@ class Service:
         }
         return [job for job in await self.stored_jobs(ids) if job.state not in LIVE] if ids else []
 
+    async def reload(self) -> None:
+        """Take in `rota.toml` again. A file that is refused changes nothing."""
+        config = read_config(self.home)
+        if config != self.config:
+            self.config, old = config, self.cluster
+            self.cluster = self._load()
+            self.cluster.inherit_connections(old)
+            log.info("the configuration was reloaded")
+            await self.change(lambda _: None)
+
     def _enqueue(self, change: Change) -> None:
         if not self._changes:
             self._loop.call_soon(self._turn)
@@ -106,20 +124,26 @@ class Service:
         changes, self._changes = self._changes, []
         if self.stopping.is_set():
             return
+        passes = self.cluster.scheduler.passes
         if self._attempt(changes, start_jobs=not self.paused):
             # One at a time, so that only the guilty change fails.
             for change in changes:
                 if (error := self._attempt([change], start_jobs=False)) and change.reply:
                     _settle(change.reply, _as_refusal(error))
             self._loop.call_later(_RECOVERY_PAUSE_S, self.agents.welcome_all)
+        elif self.paused or self.cluster.scheduler.is_settled:
+            self._effort = _EFFORT_PER_TURN
+        else:
+            self._effort *= 1 if self.cluster.scheduler.passes == passes else 2
+            self._loop.call_later(0.001, self.post, lambda _: None)
         self._set_alarm()
 
     def _attempt(self, changes: list[Change], start_jobs: bool) -> Exception | None:
-        cluster = self.cluster
+        cluster, version = self.cluster, self.cluster.hosts.timeline.version
         cluster.now = time.time()
         try:
             results = [self._apply(change) for change in changes]
-            scheduler.advance(cluster, start_jobs and not self.paused)
+            turn.advance(cluster, self._effort if start_jobs else 0)
             output = cluster.take_output()
             if output.changes:
                 accepted = (
@@ -134,6 +158,7 @@ class Service:
         except Exception as error:
             self._recover(error)
             return error
+        self.generation += bool(output.changes) or version != cluster.hosts.timeline.version
         self._publish(output)
         for change, result in zip(changes, results, strict=True):
             if change.reply:
@@ -159,11 +184,16 @@ class Service:
 
     def _load(self) -> Cluster:
         now = time.time()
+        self.generation += 1
         return Cluster(self.config, self.store.load(now - self.config.cluster.keep_finished), now)
 
     def _recover(self, error: Exception) -> None:
         log.error("a turn failed, so the state is being loaded again", exc_info=error)
-        culprit = None if isinstance(error, sqlite3.Error) else self.cluster.culprit
+        culprit = (
+            None
+            if isinstance(error, sqlite3.Error)
+            else self.cluster.culprit or self.cluster.scheduler.focus
+        )
         try:
             self.cluster = self._load()
         except Exception:

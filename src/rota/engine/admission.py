@@ -4,15 +4,16 @@ from msgspec.structs import replace
 
 from rota.engine import dependencies
 from rota.engine.cluster import Cluster
-from rota.engine.shape import Shape
-from rota.engine.vectors import NodeKind
-from rota.model import hostlist
+from rota.engine.queues import Breach, refuse
+from rota.engine.scheduling.shape import Shape
+from rota.engine.scheduling.vectors import NodeKind
+from rota.model import constraint, hostlist
 from rota.model.dependency import Dependency
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
 from rota.model.job import BASE_PRIORITY, Job
 from rota.model.spec import Request, Spec
-from rota.model.units import counted, format_duration, format_memory
+from rota.model.units import counted, format_memory
 
 HELD_BY_USER = "JobHeldUser"
 HELD_BY_ADMIN = "JobHeldAdmin"
@@ -27,17 +28,20 @@ def submit(
     dependency: Dependency | None = None,
     held: bool = False,
     priority: int | None = None,
+    by_admin: bool = True,
 ) -> Job:
     if key in cluster.keyed:
         return cluster.jobs[cluster.keyed[key]]
     spec = admit(cluster, spec)
     dependencies.check(cluster, dependency)
+    priority = priority or max(1, BASE_PRIORITY - spec.nice)
+    check_priority(priority, BASE_PRIORITY, by_admin)
     job = Job(
         cluster.new_id(),
         spec,
         cluster.now,
         key,
-        priority=priority or priority_for(spec.nice),
+        priority=priority,
         hold=HELD_BY_USER if held else None,
     )
     if indexes:
@@ -48,64 +52,71 @@ def submit(
     return job
 
 
-def priority_for(nice: int) -> int:
-    return max(1, BASE_PRIORITY - nice)
+def check_priority(wanted: int, present: int, by_admin: bool) -> None:
+    if wanted > present and not by_admin:
+        raise Refused("only an administrator can raise a job's priority", code=Code.DENIED)
 
 
-def admit(cluster: Cluster, spec: Spec) -> Spec:
-    """The spec with its queues' defaults filled in, and only the queues that could run it."""
+def check_queue_name(cluster: Cluster, name: str) -> None:
+    if name not in cluster.config.queues:
+        hint = f"the queues are {', '.join(cluster.config.queues)}"
+        raise Refused(f"invalid partition specified: {name}", hint, Code.UNKNOWN_QUEUE)
+
+
+def admit(cluster: Cluster, spec: Spec, is_new: bool = True) -> Spec:
+    """The spec with only those of its queues that could run it."""
     queues = spec.queues or (cluster.config.default_queue,)
     for name in queues:
-        if name not in cluster.config.queues:
-            hint = f"the queues are {', '.join(cluster.config.queues)}"
-            raise Refused(f"invalid partition specified: {name}", hint, Code.UNKNOWN_QUEUE)
-    _check_node_names(cluster, spec.request)
-    refusals = {name: _refusal(cluster, spec, name) for name in queues}
+        check_queue_name(cluster, name)
+    _check_names(cluster, spec.request)
+    refusals = {name: _refusal(cluster, spec, name, is_new) for name in queues}
     able = tuple(name for name, refusal in refusals.items() if refusal is None)
     if not able:
         raise next(filter(None, refusals.values()))
-    limits = [cluster.config.queues[name].max_time for name in able]
-    limit_s = spec.time_limit_s or min(map(int, filter(None, limits)), default=None)
-    return replace(spec, queues=able, time_limit_s=limit_s)
+    return replace(spec, queues=able)
 
 
-def _check_node_names(cluster: Cluster, request: Request) -> None:
-    named = cluster.hosts.named
+def running_limit(cluster: Cluster, spec: Spec, queue: str) -> int | None:
+    """A running job's new time limit."""
+    terms = cluster.queues.terms(spec, queue)
+    if terms.breach and terms.breach.code is Code.TIME_LIMIT:
+        raise refuse(terms.breach)
+    return terms.time_limit_s
+
+
+def _check_names(cluster: Cluster, request: Request) -> None:
+    named, features = cluster.hosts.named, cluster.hosts.with_feature
     if unknown := [n for n in request.required_nodes + request.excluded_nodes if n not in named]:
         known = hostlist.compress(sorted(named, key=hostlist.natural_order))
         problem = f"there is no node named {hostlist.compress(unknown[:100])}"
         raise Refused(problem, f"the nodes are {known}", Code.UNKNOWN_NODE)
+
+    def nodes_with(feature: str) -> int:
+        if feature not in features:
+            hint = f"the features are: {', '.join(sorted(features)) or 'none'}"
+            raise Refused(f"no node has the feature {feature!r}", hint, Code.UNKNOWN_FEATURE)
+        return features[feature]
+
     if request.constraint:
-        raise Refused(f"no node has the features {request.constraint!r}", code=Code.UNKNOWN_FEATURE)
+        constraint.evaluate(request.constraint, nodes_with)
+    for name, count in request.licences:
+        if count > (total := cluster.config.licenses.get(name, 0)):
+            problem = f"you asked for {count} of the licence {name!r}, but the cluster has {total}"
+            hint = f"its licences are: {', '.join(cluster.config.licenses) or 'none'}"
+            raise Refused(problem, hint, Code.UNKNOWN_LICENCE)
 
 
-def _refusal(cluster: Cluster, spec: Spec, queue: str) -> Refused | None:
-    max_time_s = cluster.config.queues[queue].max_time
-    if max_time_s and (spec.time_limit_s or 0) > max_time_s:
-        return Refused(
-            f"you asked for {format_duration(spec.time_limit_s or 0)}, "
-            f"but jobs in {queue!r} may run for at most {format_duration(max_time_s)}",
-            "ask for less time, or choose another queue",
-            Code.TIME_LIMIT,
-        )
-    shape = cluster.shape(spec.request, queue)
-    if fits_when_idle(cluster, shape, shape.nodes):
-        return None
-    hint = "ask for less, or choose another queue"
-    return Refused(_shortfall(cluster, shape, queue), hint, Code.NEVER_FITS)
-
-
-def fits_when_idle(cluster: Cluster, shape: Shape, nodes: int) -> bool:
-    offers = [
-        (shape.room[kind][kind.stock], among)
-        for kind, alike in cluster.hosts.timeline.kinds.items()
-        if (among := alike & nodes & shape.nodes)
-    ]
-    return shape.lay_out(offers) is not None
+def _refusal(cluster: Cluster, spec: Spec, queue: str, is_new: bool) -> Refused | None:
+    if is_new and not cluster.queues.states[queue].enabled:
+        return Refused(f"the queue {queue!r} is not accepting jobs", code=Code.QUEUE_CLOSED)
+    terms = cluster.queues.terms(spec, queue)
+    if not any(shape.could_run for shape in terms.shapes):
+        return refuse(Breach("", _shortfall(cluster, terms.shapes[0], queue)))
+    return terms.breach and refuse(terms.breach)
 
 
 def _shortfall(cluster: Cluster, shape: Shape, queue: str) -> str:
-    request, in_queue = shape.request, cluster.queue_nodes(queue)
+    request, in_queue = shape.request, cluster.queues.nodes[queue]
     kinds: dict[NodeKind, int] = {
         kind: (nodes & in_queue).bit_count()
         for kind, nodes in cluster.hosts.timeline.kinds.items()
@@ -116,12 +127,12 @@ def _shortfall(cluster: Cluster, shape: Shape, queue: str) -> str:
     if shape.required & ~in_queue:
         return f"you asked for nodes that are not in {queue!r}"
     gpu = f"{request.gpu_type} GPU" if request.gpu_type else "GPU"
-    gpus = {kind: sum(request.gpu_type in (None, t) for t in kind.gpu_types) for kind in kinds}
+    gpus = {kind: kind.gpus_of(request.gpu_type) for kind in kinds}
     if request.gpu_type and not any(gpus.values()):
         types = ", ".join(sorted({t for kind in kinds for t in kind.gpu_types if t})) or "none"
         return f"you asked for {gpu}s, but the GPU types in {queue!r} are: {types}"
 
-    asked = shape.demand(min(kinds), shape.least)
+    asked = shape.demand(min(kinds, key=lambda kind: kind.cpus), shape.least)
     total_cpus = sum(kind.cpus * count for kind, count in kinds.items())
     total_gpus = sum(gpus[kind] * count for kind, count in kinds.items())
     all_cpus = 0 if request.overcommit else shape.tasks * (request.cpus_per_task or 1)

@@ -5,18 +5,19 @@ so a cluster loaded from the store is the same as the one that wrote it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from sortedcontainers import SortedList
 
 from rota.engine.family import Family
 from rota.engine.hosts import Hosts
-from rota.engine.shape import Shape
-from rota.engine.timeline import FOREVER
+from rota.engine.queues import Queues
+from rota.engine.scheduling.scheduler import Scheduler
+from rota.engine.scheduling.timeline import FOREVER
+from rota.engine.waiting import Waiting
 from rota.model.config import Config
 from rota.model.dependency import Kind, Verdict
 from rota.model.indexes import Indexes
@@ -24,11 +25,6 @@ from rota.model.job import ACTIVE, LIVE, Event, Job, Run, State, Step
 from rota.model.messages import Order
 from rota.model.node import Node
 from rota.model.records import Changes, Snapshot
-from rota.model.spec import Request
-
-_MAX_CACHED_SHAPES = 20_000
-
-Rank = tuple[int, int, bool, int]
 
 
 class Start(NamedTuple):
@@ -51,27 +47,33 @@ class Cluster:
     def __init__(self, config: Config, snapshot: Snapshot, now: float) -> None:
         self.config, self.now, self.next_id = config, now, snapshot.next_id
         self.output = Output()
-        self.hosts = Hosts()
+        self.hosts = Hosts(config)
         self.jobs: dict[int, Job] = {}
         self.steps: defaultdict[int, dict[int, Step]] = defaultdict(dict)  # live ones, by job
         self.keyed: dict[bytes, int] = {}
         self.families: dict[int, Family] = {}
-        self.ready: SortedList[Rank] = SortedList()
+        self.queues = Queues(config, self.hosts, snapshot.queues)
+        self.scheduler = Scheduler(self.hosts.timeline, config.queues)
+        self.waiting = Waiting(self.scheduler, self.queues, self.families)
         self.namesakes: defaultdict[tuple[int, str], dict[int, Job]] = defaultdict(dict)
         # Pending jobs, by the job and task that they wait for, or by name for singletons.
         self.dependents: dict[int | tuple[int, str], dict[int | None, set[int]]] = {}
         self.stirred: list[Job] = []  # changed in a way that their dependents have yet to see
-        self.needs_pass = True
         self.culprit: int | None = None  # the job to blame for an exception
         self._begins: list[tuple[float, int]] = []
         self._expiries: list[tuple[float, int]] = []
-        self._shapes: dict[tuple[Request, str], Shape] = {}
 
         for node in snapshot.nodes:
             self.hosts.put(node)
         self.recall(snapshot.jobs)
         for step in snapshot.steps:
             self.steps[step.id.job][step.id.number] = step
+
+    def inherit_connections(self, old: "Cluster") -> None:
+        """Take over what is not stored, when only the configuration has changed."""
+        for name, host in self.hosts.named.items():
+            host.online, host.health = old.hosts.named[name].online, old.hosts.named[name].health
+            self.hosts.refresh(host)
 
     def take_output(self) -> Output:
         output, self.output = self.output, Output()
@@ -104,8 +106,11 @@ class Cluster:
 
     def record_node(self, name: str, node: Node | None) -> None:
         self.output.changes.nodes[name] = node
-        self._shapes.clear()
-        self.needs_pass = True
+
+    def follow_nodes(self) -> None:
+        """Call this when a node comes, goes or changes size."""
+        self.queues.follow_nodes()
+        self.waiting.note_queues()
 
     def send(self, node: str, effect: Start | Order) -> None:
         # What an absent node misses follows from its inventory when it returns.
@@ -114,7 +119,6 @@ class Cluster:
 
     def _index(self, job: Job) -> None:
         self.jobs[job.id] = job
-        self.needs_pass = True
         if job.key:
             self.keyed[job.key] = job.id
         if job.array_id is not None:
@@ -126,7 +130,10 @@ class Cluster:
             return
         self.namesakes[job.spec.uid, job.spec.name][job.id] = job
         if job.run and job.state in ACTIVE:
-            self.hosts.book(job.id, job.run.shares, job.deadline or FOREVER)
+            self.hosts.book(
+                job.id, job.run.shares, job.spec.request.licences, job.deadline or FOREVER
+            )
+            self.waiting.note_running_tasks(job.array_id or 0)
             return
         for target, task in _awaited(job):
             self.dependents.setdefault(target, {}).setdefault(task, set()).add(job.id)
@@ -137,7 +144,7 @@ class Cluster:
                 heappush(self._begins, (begin_at, job.id))
         else:
             job.eligible_at = job.eligible_at or self.now
-            self.ready.add(rank(job))
+            self.waiting.add(job)
 
     def withdraw(self, job: Job) -> None:
         """Take a job out of the indexes, and its resources back. Call this before changing it."""
@@ -150,10 +157,12 @@ class Cluster:
         if not self.namesakes[name]:
             del self.namesakes[name]
         if job.state in ACTIVE:
-            self.hosts.release(job.id)
+            assert job.run
+            self.hosts.release(job.id, job.run.shares)
+            self.waiting.note_running_tasks(job.array_id or 0)
             return
         if job.eligible_at is not None:
-            self.ready.remove(rank(job))
+            self.waiting.remove(job)
         for target, task in _awaited(job):
             by_task = self.dependents[target]
             by_task[task].remove(job.id)
@@ -164,11 +173,18 @@ class Cluster:
 
     def carve(self, job: Job, wanted: Indexes) -> Job:
         """Give some of an array's waiting tasks a record of their own. The last keep the old id."""
+        job = self.split(job, wanted)
+        self.file(job)
+        return job
+
+    def split(self, job: Job, wanted: Indexes) -> Job:
+        """The same, but the record that it returns is withdrawn."""
         assert job.indexes
         taken, left = job.indexes.partition(wanted)
         if left:
             job.indexes = left
             self.record(job)
+            self.waiting.note_fewer_tasks(job)
             dependency = job.dependency and replace(
                 job.dependency, conditions=[replace(c) for c in job.dependency.conditions]
             )
@@ -176,19 +192,7 @@ class Cluster:
         else:
             self.withdraw(job)
         job.task, job.indexes = (taken.first, None) if len(taken) == 1 else (None, taken)
-        self.file(job)
         return job
-
-    def in_order(self) -> Iterator[Job]:
-        """Ready jobs by priority, then arrival. Any of them may be started along the way."""
-        after = None
-        while found := next(self.ready.irange(after, inclusive=(False, True)), None):
-            after = found
-            yield self.jobs[found[-1]]
-
-    def is_throttled(self, job: Job) -> bool:
-        throttle = job.spec.array and job.spec.array.throttle
-        return bool(throttle and job.array_id and self.families[job.array_id].active >= throttle)
 
     def knows(self, job_id: int) -> bool:
         return job_id in self.jobs or job_id in self.families
@@ -198,28 +202,6 @@ class Cluster:
         if family := self.families.get(job_id):
             return family.is_live
         return job_id in self.jobs and self.jobs[job_id].state in LIVE
-
-    def shape(self, request: Request, queue: str) -> Shape:
-        shape = self._shapes.get((request, queue))
-        if shape is None:
-            if len(self._shapes) >= _MAX_CACHED_SHAPES:
-                self._shapes.clear()
-            allowed = self.queue_nodes(queue) & ~self.hosts.select(request.excluded_nodes)
-            required = self.hosts.select(request.required_nodes)
-            if required.bit_count() < len(request.required_nodes):
-                allowed = 0
-            elif required.bit_count() > (request.max_nodes or request.nodes or FOREVER):
-                # More nodes are named than are wanted, so the list is a choice.
-                allowed, required = allowed & required, 0
-            shape = Shape(request, self.hosts.timeline.kinds, allowed, required)
-            self._shapes[request, queue] = shape
-        return shape
-
-    def queue_nodes(self, queue: str) -> int:
-        if queue not in self.config.queues:
-            return 0
-        names = self.config.queues[queue].nodes
-        return self.hosts.select(self.hosts.named if names is None else names)
 
     def pass_time(self) -> None:
         """Wake the jobs whose begin time has come, and forget those that finished long ago."""
@@ -233,6 +215,9 @@ class Cluster:
             ended_at, job_id = heappop(self._expiries)
             if (job := self.jobs.get(job_id)) and job.ended_at == ended_at:
                 self._expire(job)
+
+    def next_begin_at(self) -> float | None:
+        return self._begins[0][0] if self._begins else None
 
     def next_wake_at(self) -> float | None:
         times = [begin_at for begin_at, _ in self._begins[:1]]
@@ -254,10 +239,6 @@ class Cluster:
         for gone in leaving:
             del self.jobs[gone.id]
             self.keyed.pop(gone.key, None)
-
-
-def rank(job: Job) -> Rank:
-    return -job.priority, job.array_id or job.id, job.indexes is not None, job.id
 
 
 def earliest_begin(job: Job) -> float | None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rota.engine import admission, dependencies, lifecycle
 from rota.engine.cluster import Cluster
+from rota.engine.waiting import place_of
 from rota.model.dependency import Dependency
 from rota.model.errors import Code, Refused
 from rota.model.job import ACTIVE, BATCH_STEP, LIVE, Job, State, Step
@@ -54,7 +55,7 @@ def require_live(job: Job) -> None:
         raise Refused(f"job {job.label} has already finished", code=Code.FINISHED)
 
 
-def _require_pending(job: Job) -> None:
+def require_pending(job: Job) -> None:
     require_live(job)
     if job.state is not State.PENDING:
         raise Refused(f"job {job.label} has already started", code=Code.NOT_PENDING)
@@ -140,32 +141,75 @@ def update(
     changes: dict[str, Any],
     priority: int | None = None,
     dependency: Sequence[Dependency | None] = (),
+    by_admin: bool = True,
 ) -> None:
     """Change fields of the job's spec, its priority and, if one is given, its dependency."""
-    (_require_pending if dependency or changes.keys() & _PENDING_ONLY else require_live)(job)
+    changes = {name: value for name, value in changes.items() if value != getattr(job.spec, name)}
+    reorders = priority is not None or "nice" in changes
+    is_pending_only = dependency or reorders or changes.keys() & _PENDING_ONLY
+    (require_pending if is_pending_only else require_live)(job)
     spec = replace(job.spec, **changes)
-    if changes.keys() & {"request", "queues", "time_limit_s"}:
-        spec = admission.admit(cluster, replace(spec, queues=(job.run.queue,)) if job.run else spec)
+    if job.run and "time_limit_s" in changes:
+        limit_s = admission.running_limit(cluster, spec, job.run.queue)
+        spec = replace(spec, time_limit_s=limit_s)
+    elif changes.keys() & {"request", "queues", "time_limit_s"}:
+        spec = admission.admit(cluster, spec, is_new="queues" in changes)
+    held = admission.HELD_BY_ADMIN if priority == 0 else None if priority else job.hold
+    priority = priority or max(1, job.priority + job.spec.nice - spec.nice)
+    admission.check_priority(priority, job.priority, by_admin)
     for new in dependency:
         dependencies.check(cluster, new, job)
 
     cluster.stirred += replace(job), job  # Singletons go by the name, old or new.
     cluster.withdraw(job)
-    job.spec = spec
-    if "nice" in changes:
-        job.priority = admission.priority_for(spec.nice)
-    if priority is not None:
-        job.priority, job.hold = (
-            priority or job.priority,
-            None if priority else admission.HELD_BY_ADMIN,
-        )
-    names = [*changes, *["priority"] * (priority is not None), *["dependency"] * len(dependency)]
+    job.spec, job.priority, job.hold = spec, priority, held
+    names = [*changes, *["priority"] * reorders, *["dependency"] * len(dependency)]
     cluster.file(job, "update", ", ".join(names))
     for new in dependency:
         dependencies.attach(cluster, job, new)
     if job.run and "time_limit_s" in changes:
         for step in cluster.steps[job.id].values():
             lifecycle.tell_step(cluster, step, lifecycle.timing(job, job.run, step))
+
+
+def move_to_top(cluster: Cluster, selectors: list[Selector]) -> list[tuple[Selector, Refused]]:
+    """Put jobs before their owner's others. They trade places, so other users lose nothing."""
+    ids: dict[int, Job] = {}
+
+    def choose(_: Cluster, job: Job) -> None:
+        require_pending(job)
+        ids[job.id] = job
+
+    failures = for_each(cluster, selectors, choose)
+    chosen, owners = ids.values(), {job.spec.uid for job in ids.values()}
+    for uid in sorted(owners):
+        own = [
+            job
+            for job in cluster.jobs.values()
+            if job.state is State.PENDING and job.spec.uid == uid
+        ]
+        own.sort(key=lambda job: (-job.priority, place_of(job)))
+        places = [
+            (job.priority, job.place or (job.submitted_at, job.array_id or job.id)) for job in own
+        ]
+        moved = [job for job in chosen if job.spec.uid == uid] + [
+            job for job in own if job.id not in ids
+        ]
+        for job, was, (priority, place) in zip(moved, own, places, strict=True):
+            if job is not was:
+                cluster.withdraw(job)
+                job.priority, job.place = priority, place
+                cluster.file(job, "update" if job.id in ids else "", "top")
+    return failures
+
+
+def set_queue_state(cluster: Cluster, names: Sequence[str], switches: dict[str, bool]) -> None:
+    for name in names:
+        admission.check_queue_name(cluster, name)
+    for name in names:
+        state = cluster.queues.states[name] = replace(cluster.queues.states[name], **switches)
+        cluster.output.changes.queues[name] = state
+    cluster.waiting.note_queues()
 
 
 def quarantine(cluster: Cluster, job_id: int, error: str) -> None:
@@ -176,4 +220,4 @@ def quarantine(cluster: Cluster, job_id: int, error: str) -> None:
         hold(cluster, job, admission.HELD_BY_ADMIN, detail)
     elif job and job.state in ACTIVE:
         job.reason, job.detail = "SystemFailure", detail
-        lifecycle.abort(cluster, job)
+        lifecycle.conclude(cluster, job, State.FAILED, 1)

@@ -1,22 +1,29 @@
-"""The nodes as the engine sees them, and what is booked on each."""
+"""The nodes and licences as the engine sees them, and what is booked on each."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from rota.engine.timeline import Claim, Timeline
-from rota.engine.vectors import NodeKind, NodeSet, Vector, vector
+from msgspec.structs import replace
+
+from rota.engine.scheduling.shape import Memo
+from rota.engine.scheduling.timeline import Claim, Timeline
+from rota.engine.scheduling.vectors import NodeSet, Vector, members, node_kind, vector
+from rota.model.config import Config, NodeConfig
 from rota.model.job import Share
 from rota.model.node import Gpu, Health, Machine, Node
+from rota.model.spec import Licences
 
 
 @dataclass(slots=True)
 class Host:
     node: Node
     index: int
+    gpus: tuple[Gpu, ...] = ()  # with their types as configured
+    features: tuple[str, ...] = ()
     online: bool = False
     health: Health = field(default_factory=Health)
     shares: dict[int, Share] = field(default_factory=dict)  # by job
-    withheld: Vector = 0
 
     @property
     def name(self) -> str:
@@ -34,69 +41,89 @@ class Host:
 
     def free_gpus(self) -> list[Gpu]:
         taken = self.booked_gpus() | self.foreign_gpus().keys()
-        return [gpu for gpu in self.node.machine.gpus if gpu.index not in taken]
+        return [gpu for gpu in self.gpus if gpu.index not in taken]
 
 
 class Hosts:
     """Keeps the timeline in step with the nodes and with the shares that jobs hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: Config) -> None:
+        self._config = config
         self.timeline = Timeline()
         self.named: dict[str, Host] = {}
-        self.indexed: list[Host] = []
-        self.usable: NodeSet = 0
+        self.indexed: dict[int, Host] = {}
+        self.with_feature: defaultdict[str, NodeSet] = defaultdict(int)
+        self.licences = Memo(self._add_licence)  # the node that stands for each
 
     def put(self, node: Node) -> Host:
-        host = self.named.get(node.machine.name)
+        machine = node.machine
+        host = self.named.get(machine.name)
         if host is None:
-            host = self.named[node.machine.name] = Host(node, self.timeline.add_node())
-            self.indexed.append(host)
+            host = Host(node, self.timeline.add_node())
+            self.named[machine.name] = self.indexed[host.index] = host
+        config = self._config.nodes.get(machine.name, NodeConfig())
+        host.node, host.features = node, config.features
+        host.gpus = tuple(
+            replace(gpu, type=(config.gpu_type or gpu.type).lower()) for gpu in machine.gpus
+        )
+        for feature in host.features:
+            self.with_feature[feature] |= 1 << host.index
+        gpu_types = tuple(sorted(gpu.type for gpu in host.gpus))
+        self.timeline.resize(host.index, node_kind(machine.cpus, machine.memory_mb, gpu_types))
         # A new set of devices changes the lanes that the node's claims are written in.
-        booked = {job: self._release(job) for job in list(host.shares)}
-        host.node = node
-        self.timeline.resize(host.index, NodeKind.of(node.machine))
-        for job, (shares, end) in booked.items():
-            self.book(job, shares, end)
+        for job, share in host.shares.items():
+            end, amounts = self.timeline.claims[job]
+            self.timeline.release(job)
+            self.timeline.claim(job, Claim(end, amounts | {host.index: self._vector(host, share)}))
         self.refresh(host)
         return host
 
     def remove(self, host: Host) -> None:
-        host.online = False
+        host.online, host.health = False, Health()
         self.put(Node(Machine(host.name, cpus=0, memory_mb=0)))
-        del self.named[host.name]
+        del self.named[host.name], self.indexed[host.index]
 
     def refresh(self, host: Host) -> None:
         """Follow a change in whether the node, or a device of it, can take work."""
-        bit = 1 << host.index
         takes_work = host.online and not host.node.drain and not host.health.fault
-        self.usable = self.usable | bit if takes_work else self.usable & ~bit
-        foreign = self._gpu_vector(host, host.foreign_gpus())
-        self.timeline.withhold(host.index, foreign - host.withheld)
-        host.withheld = foreign
+        self.timeline.set_usable(host.index, takes_work)
+        self.timeline.withhold(host.index, self._gpu_vector(host, host.foreign_gpus()))
 
     def select(self, names: Iterable[str]) -> NodeSet:
         return sum(1 << self.named[name].index for name in self.named.keys() & names)
 
-    def book(self, job: int, shares: Iterable[Share], end: float) -> None:
-        amounts = {}
+    def among(self, nodes: NodeSet) -> list[Host]:
+        return [self.indexed[node] for node in members(nodes)]
+
+    def licence_needs(self, licences: Licences) -> dict[int, Vector]:
+        return {self.licences[name]: vector(0, count) for name, count in licences}
+
+    def book(self, job: int, shares: Iterable[Share], licences: Licences, end: float) -> None:
+        amounts = self.licence_needs(licences) if licences else {}
         for share in shares:
             host = self.named[share.node]
             host.shares[job] = share
-            gpus = self._gpu_vector(host, share.gpus) if share.gpus else 0
-            amounts[host.index] = vector(share.cpus, share.memory_mb) + gpus
+            amounts[host.index] = self._vector(host, share)
         self.timeline.claim(job, Claim(end, amounts))
 
-    def release(self, job: int) -> None:
-        for share in self._release(job)[0]:
-            if (host := self.named[share.node]).health.foreign_gpus:
+    def release(self, job: int, shares: Iterable[Share]) -> None:
+        self.timeline.release(job)
+        for share in shares:
+            host = self.named[share.node]
+            del host.shares[job]
+            if host.health.foreign_gpus:
                 self.refresh(host)
 
-    def _release(self, job: int) -> tuple[list[Share], float]:
-        end, amounts = self.timeline.claims[job]
-        self.timeline.release(job)
-        return [self.indexed[node].shares.pop(job) for node in amounts], end
+    def _add_licence(self, name: str) -> int:
+        node = self.timeline.add_node()
+        self.timeline.resize(node, node_kind(0, self._config.licenses.get(name, 0), ()))
+        return node
+
+    def _vector(self, host: Host, share: Share) -> Vector:
+        gpus = self._gpu_vector(host, share.gpus) if share.gpus else 0
+        return vector(share.cpus, share.memory_mb) + gpus
 
     def _gpu_vector(self, host: Host, indexes: Iterable[int]) -> Vector:
         wanted = set(indexes)
-        types = [gpu.type for gpu in host.node.machine.gpus if gpu.index in wanted]
+        types = [gpu.type for gpu in host.gpus if gpu.index in wanted]
         return self.timeline.kind[host.index].gpu_vector(types)

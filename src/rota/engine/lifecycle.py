@@ -5,7 +5,7 @@ step has reported does `_close` return its resources. Every way of ending goes t
 """
 
 from rota.engine.cluster import Cluster, Start
-from rota.engine.timeline import FOREVER
+from rota.engine.scheduling.timeline import FOREVER
 from rota.model.job import Cause, Exit, Job, Run, Share, State, Step, StepId, worst
 from rota.model.messages import Forget, Stop, Timing
 
@@ -24,7 +24,7 @@ _MAX_INTERRUPTIONS = 5
 
 
 def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> None:
-    cluster.withdraw(job)
+    """`job` must have been withdrawn."""
     job.state = State.RUNNING
     job.run = Run(job.attempts, queue, shares, cluster.now, steps_started=job.leading_step + 1)
     job.attempts += 1
@@ -182,11 +182,11 @@ def requeue(cluster: Cluster, job: Job, event: str = "requeue") -> None:
     cluster.stirred.append(job)
 
 
-def abort(cluster: Cluster, job: Job) -> None:
-    """Fail a run without waiting for reports that the engine cannot take."""
+def conclude(cluster: Cluster, job: Job, outcome: State, code: int) -> None:
+    """End a run without waiting for its nodes to report."""
     assert job.run
     for step in cluster.steps.pop(job.id, {}).values():
         stop_step(cluster, step, grace_s=0, unattended=True)
-        step.exits = {share.node: Exit(cluster.now, (1,), Cause.LOST) for share in step.shares}
-    job.run.outcome, job.run.code = State.FAILED, 1
+        step.exits = {share.node: Exit(cluster.now, (code,), Cause.LOST) for share in step.shares}
+    job.run.outcome, job.run.code = job.run.outcome or outcome, code
     _close(cluster, job)

@@ -23,6 +23,7 @@ def on_inventory(cluster: Cluster, inventory: Inventory) -> None:
     if host is None or host.node.machine != machine:
         host = cluster.hosts.put(Node(machine, host.node.drain if host else None))
         cluster.record_node(name, host.node)
+        cluster.follow_nodes()
     host.online = True
     on_health(cluster, name, inventory.health)
 
@@ -73,7 +74,6 @@ def on_health(cluster: Cluster, name: str, health: Health) -> None:
     if host := cluster.hosts.named.get(name):
         host.health = health
         cluster.hosts.refresh(host)
-        cluster.needs_pass = True
 
 
 def on_disconnect(cluster: Cluster, name: str) -> None:
@@ -96,3 +96,4 @@ def remove(cluster: Cluster, names: list[str]) -> None:
     for host in hosts:
         cluster.hosts.remove(host)
         cluster.record_node(host.name, None)
+        cluster.follow_nodes()

@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from rota.engine.admission import fits_when_idle
 from rota.engine.cluster import Cluster, earliest_begin
-from rota.engine.shape import Memo, Shape
-from rota.engine.vectors import members
+from rota.engine.scheduling.shape import Memo, Shape
+from rota.engine.scheduling.vectors import fits
 from rota.model import hostlist
 from rota.model.dependency import Verdict
 from rota.model.job import Job, State
@@ -17,8 +16,9 @@ class Reason(NamedTuple):
     detail: str = ""
 
 
-_PRIORITY = Reason("Priority", "jobs ahead of it go first")
-_RESOURCES = Reason("Resources", "it is next, once running jobs free enough")
+PRIORITY = Reason("Priority", "jobs ahead of it go first")
+RESOURCES = Reason("Resources", "it is next, once running jobs free enough")
+LICENCES = "Licenses"
 
 
 class Reasons:
@@ -27,7 +27,7 @@ class Reasons:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self._obstacles = Memo(self._obstacle)
-        self._heads = Memo(self._head)
+        self._next = {line.order[0].job for line in cluster.scheduler.lines.values() if line.order}
 
     def of(self, job: Job) -> Reason:
         cluster = self.cluster
@@ -45,40 +45,49 @@ class Reasons:
             return Reason(
                 word, f"it may begin in {format_duration(max(0, begin_at - cluster.now))}"
             )
-        if cluster.is_throttled(job):
+        if job.array_id in cluster.families and not cluster.waiting.allowed_tasks(job):
             return Reason("JobArrayTaskLimit", "the array has as many tasks running as it allows")
-        if obstacle := self._obstacle_of(job):
-            return obstacle
-        return _RESOURCES if any(self._heads[q] == job.id for q in job.spec.queues) else _PRIORITY
+        return self.obstacle(job) or (RESOURCES if job.id in self._next else PRIORITY)
 
-    def _obstacle_of(self, job: Job) -> Reason | None:
-        shapes = (self.cluster.shape(job.spec.request, queue) for queue in job.spec.queues)
-        obstacles = [self._obstacles[shape] for shape in shapes]
+    def obstacle(self, job: Job) -> Reason | None:
+        """What keeps it from running in any of its queues, apart from waiting its turn."""
+        obstacles = [self._in_queue(job, queue) for queue in job.spec.queues]
         return obstacles[0] if all(obstacles) else None
 
-    def _head(self, queue: str) -> int | None:
-        for job in self.cluster.in_order():
-            waits = not self.cluster.is_throttled(job) and not self._obstacle_of(job)
-            if waits and queue in job.spec.queues:
-                return job.id
-        return None
+    def _in_queue(self, job: Job, queue: str) -> Reason | None:
+        queues = self.cluster.queues
+        if queue not in queues.states:
+            return Reason("PartitionInactive", f"its queue {queue} no longer exists")
+        if not queues.states[queue].started:
+            return Reason("PartitionDown", f"its queue is stopped until `rota queue start {queue}`")
+        terms = queues.terms(job.spec, queue)
+        if terms.breach:
+            return Reason(terms.breach.word, terms.breach.problem)
+        obstacles = [self._obstacles[shape] for shape in terms.shapes]
+        return obstacles[0] if all(obstacles) else None
 
     def _obstacle(self, shape: Shape) -> Reason | None:
-        """What keeps a request from running, apart from the cluster's own jobs."""
-        hosts = self.cluster.hosts
-        if not fits_when_idle(self.cluster, shape, shape.nodes):
+        hosts, timeline = self.cluster.hosts, self.cluster.hosts.timeline
+        if not shape.could_run:
             return Reason("PartitionConfig", "its queue no longer has nodes that could run it")
-        if not fits_when_idle(self.cluster, shape, hosts.usable):
-            down = [hosts.indexed[node] for node in members(shape.nodes & ~hosts.usable)]
-            faults = "".join(f" ({host.health.fault})" for host in down[:3] if host.health.fault)
+        if not shape.fits_when_idle(timeline.usable):
+            down = hosts.among(shape.nodes & ~timeline.usable)
+            why = down[0].node.drain.reason if down[0].node.drain else down[0].health.fault
             names = hostlist.compress(host.name for host in down)
-            return Reason("ReqNodeNotAvail", f"it needs {names}, which cannot take work{faults}")
+            return Reason(
+                "ReqNodeNotAvail",
+                f"it needs {names}, which cannot take work ({why or 'not responding'})",
+            )
+        for name, count in shape.request.licences:
+            node = hosts.licences[name]
+            if not fits(shape.licences[node], timeline.free[node]):
+                return Reason(
+                    LICENCES, f"it needs {count} of the licence {name}, and too few are free"
+                )
         holders = [
             f"GPU {index} on {host.name} is {user}"
-            for host in hosts.indexed
-            if host.withheld and shape.nodes >> host.index & 1
-            for kind in [hosts.timeline.kind[host.index]]
-            if shape.demand(kind, shape.least).gpus > len(host.free_gpus())
+            for host in hosts.among(shape.nodes & sum(1 << node for node in timeline.withheld))
+            if shape.demand(timeline.kind[host.index], shape.least).gpus > len(host.free_gpus())
             for index, user in host.foreign_gpus().items()
         ]
         return Reason("GpuInUseOutsideRota", "; ".join(holders)) if holders else None

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from rota.engine import lifecycle
 from rota.engine.cluster import Cluster
-from rota.engine.shape import MAX_TASKS_PER_NODE, demand
-from rota.engine.vectors import NodeKind
+from rota.engine.scheduling.shape import MAX_TASKS_PER_NODE, demand
+from rota.engine.scheduling.vectors import EMPTY_NODE
 from rota.model.errors import Code, Refused
 from rota.model.job import LIVE, Job, Share, State, Step, StepId, StepSpec
 from rota.model.spec import Request
@@ -109,7 +109,7 @@ def _place(job: Job, request: Request, rivals: list[Step]) -> tuple[Share, ...] 
         share = spare[node]
         gpus = next(whole.gpus for whole in job.run.shares if whole.node == node)
         if _names_gpus(request):
-            wanted = demand(request, NodeKind(0, 0, ()), count, len(counts)).gpus
+            wanted = demand(request, EMPTY_NODE, count, len(counts)).gpus
             if wanted > len(share.gpus):
                 return None
             gpus = share.gpus[:wanted]

@@ -2,17 +2,32 @@
 
 import re
 import tomllib
+from bisect import bisect_left
 from collections.abc import Callable
-from typing import Any
+from enum import StrEnum
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from rota.model import hostlist
 from rota.model.errors import Refused
-from rota.model.units import parse_duration, parse_time_limit
+from rota.model.units import parse_duration, parse_memory, parse_time_limit
 
 NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+MAX_BYTES = 2**20
+
+Count = Annotated[int, Meta(ge=0, le=2**31)]
+Depth = Annotated[int, Meta(ge=1, le=1_000_000)]
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z")]
+
+
+class Policy(StrEnum):
+    FCFS = "fcfs"
+    EASY = "easy"
+    HYBRID = "hybrid"
+    CONSERVATIVE = "conservative"
+    RESPONSIVE = "responsive"
 
 
 class Seconds(int):
@@ -23,6 +38,10 @@ class TimeLimit(int):
     """The same, where 0 stands for no limit."""
 
 
+class Megabytes(int):
+    """An amount of memory, written as on the command line."""
+
+
 class Hosts(frozenset[str]):
     """A host list."""
 
@@ -30,16 +49,17 @@ class Hosts(frozenset[str]):
 _PARSERS: dict[type, Callable[[str], Any]] = {
     Seconds: parse_duration,
     TimeLimit: lambda text: parse_time_limit(text) or 0,
+    Megabytes: parse_memory,
     Hosts: hostlist.expand,
 }
 
 
-class Section(Struct, frozen=True, forbid_unknown_fields=True):
+class Section(Struct, frozen=True):
     pass
 
 
 class ClusterConfig(Section, frozen=True):
-    name: str = "rota"
+    name: Name = "rota"
     kill_after: Seconds = Seconds(30)
     keep_finished: Seconds = Seconds(300)
 
@@ -47,38 +67,148 @@ class ClusterConfig(Section, frozen=True):
 class QueueConfig(Section, frozen=True):
     default: bool = False
     nodes: Hosts | None = None
+    policy: Policy = Policy.HYBRID
+    queue_depth: Depth = 1000
+    reservation_depth: Depth = 64
+    # Limits on one job.
     max_time: TimeLimit = TimeLimit(0)
-    queue_depth: int = 1000
-    reservation_depth: int = 64
+    max_nodes: Count | None = None
+    max_cpus: Count | None = None
+    max_gpus: Count | None = None
+    max_mem: Megabytes | None = None
+    # For a job that does not say.
+    default_time: TimeLimit = TimeLimit(0)
+    default_mem_per_cpu: Megabytes | None = None
+    default_mem_per_gpu: Megabytes | None = None
+    default_cpus_per_gpu: Count | None = None
+
+
+class NodeConfig(Section, frozen=True):
+    features: tuple[Name, ...] = ()
+    gpu_type: Name | None = None
 
 
 class Config(Section, frozen=True):
     cluster: ClusterConfig = ClusterConfig()
-    queues: dict[str, QueueConfig] = field(default_factory=lambda: {"main": QueueConfig()})
+    queues: dict[str, QueueConfig] = field(default_factory=lambda: {"main": QueueConfig(True)})
+    nodes: dict[str, NodeConfig] = {}
+    licenses: dict[str, int] = {}
 
     @property
     def default_queue(self) -> str:
-        marked = (name for name, queue in self.queues.items() if queue.default)
-        return next(marked, "main" if "main" in self.queues else next(iter(self.queues)))
+        return next((name for name, queue in self.queues.items() if queue.default), "main")
+
+
+class Misplaced(Exception):
+    """A fault in the value at a path of keys."""
+
+    def __init__(self, path: tuple[str, ...], problem: object) -> None:
+        self.path, self.problem = path, problem
 
 
 def parse_config(data: bytes) -> Config:
+    if len(data) > MAX_BYTES:
+        raise Refused(f"it is over the limit of {MAX_BYTES >> 20} MiB")
     try:
-        config = msgspec.convert(tomllib.loads(data.decode("utf-8-sig")), Config, dec_hook=_decode)
-    except (ValueError, msgspec.ValidationError) as error:
+        text = data.decode("utf-8-sig") + "\n"
+        return _read(tomllib.loads(text))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Refused(f"line {line} is not UTF-8", "save the file as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Refused(str(error)) from None
-    if not config.queues:
-        raise Refused("[queues] names no queue")
-    for name in (config.cluster.name, *config.queues):
-        if not NAME.fullmatch(name):
-            raise Refused(f"{name!r} is not a usable name", "use letters, digits, '_', '.' and '-'")
-    return config
+    except Misplaced as error:
+        where = f"line {_line_of(text, error.path)}: {'.'.join(error.path)}"
+        raise Refused(f"{where}: {error.problem}") from None
+
+
+def _read(document: dict[str, Any]) -> Config:
+    _check_keys(document, Config, ())
+    cluster = _section(ClusterConfig, document.get("cluster", {}), ("cluster",))
+    tables = {
+        key: _convert(document.get(key, {}), dict, (key,))
+        for key in ("queues", "nodes", "licenses")
+    }
+    for key in ("queues", "licenses"):
+        for name in (name for name in tables[key] if not NAME.fullmatch(name)):
+            raise Misplaced((key, name), "a name may have only letters, digits, '_', '.' and '-'")
+    licenses = {
+        name.lower(): _convert(n, Count, ("licenses", name))
+        for name, n in tables["licenses"].items()
+    }
+
+    queues = {
+        name: _section(QueueConfig, table, ("queues", name))
+        for name, table in tables["queues"].items()
+    }
+    defaults = [name for name, queue in queues.items() if queue.default]
+    if len(defaults) > 1:
+        raise Misplaced(
+            ("queues", defaults[1], "default"), f"{defaults[0]!r} is the default already"
+        )
+    for name, queue in queues.items():
+        if queue.default_time > (queue.max_time or queue.default_time):
+            raise Misplaced(("queues", name, "default_time"), "it is longer than max_time")
+
+    nodes: dict[str, NodeConfig] = {}
+    for hosts, table in tables["nodes"].items():
+        new = _section(NodeConfig, table, ("nodes", hosts))
+        for name in _convert(hosts, Hosts, ("nodes", hosts)):
+            old = nodes.get(name, NodeConfig())
+            features = tuple(dict.fromkeys(old.features + new.features))
+            nodes[name] = NodeConfig(features, new.gpu_type or old.gpu_type)
+    return Config(
+        cluster, queues if defaults else {"main": QueueConfig()} | queues, nodes, licenses
+    )
+
+
+S = TypeVar("S", bound=Section)
+
+
+def _section(kind: type[S], table: object, path: tuple[str, ...]) -> S:
+    values = _convert(table, dict, path)
+    _check_keys(values, kind, path)
+    types = {field.name: field.type for field in msgspec.structs.fields(kind)}
+    return kind(**{key: _convert(value, types[key], (*path, key)) for key, value in values.items()})
+
+
+def _check_keys(table: dict[str, Any], kind: type[Section], path: tuple[str, ...]) -> None:
+    for key in (key for key in table if key not in kind.__struct_fields__):
+        raise Misplaced(
+            (*path, key), f"there is no such key; there are {', '.join(kind.__struct_fields__)}"
+        )
+
+
+def _convert(value: object, kind: Any, path: tuple[str, ...]) -> Any:
+    try:
+        return msgspec.convert(value, kind, dec_hook=_decode)
+    except (msgspec.ValidationError, Refused) as error:
+        choices = f"; the policies are {', '.join(Policy)}" if kind is Policy else ""
+        raise Misplaced(path, f"{error}{choices}") from None
 
 
 def _decode(kind: type, value: object) -> Any:
     if not isinstance(value, str):
-        raise TypeError(f"expected text in quotes, got {value!r}")
-    try:
-        return kind(_PARSERS[kind](value))
-    except Refused as refusal:
-        raise ValueError(str(refusal)) from None
+        raise Refused(f"{value!r} must be text in quotes", 'for example "30m", "4G" or "n[1-4]"')
+    return kind(_PARSERS[kind](value))
+
+
+def _line_of(text: str, path: tuple[str, ...]) -> int:
+    """tomllib keeps no positions, so find the shortest start of the file that has this key."""
+    lines = text.split("\n")
+
+    def has_key(count: int) -> bool:
+        # A value may go on for several lines.
+        for end in range(count, len(lines) + 1):
+            try:
+                table = tomllib.loads("\n".join(lines[:end]) + "\n")
+            except tomllib.TOMLDecodeError:
+                continue
+            for key in path:
+                if key not in table:
+                    return False
+                table = table[key]
+            break
+        return True
+
+    return bisect_left(range(len(lines)), True, key=has_key)

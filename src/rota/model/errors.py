@@ -13,6 +13,8 @@ class Code(Enum):
     UNKNOWN_FEATURE = auto()
     UNKNOWN_LICENCE = auto()
     UNKNOWN_RESERVATION = auto()
+    QUEUE_CLOSED = auto()
+    DENIED = auto()
     NEVER_FITS = auto()
     TIME_LIMIT = auto()
     DEPENDENCY = auto()

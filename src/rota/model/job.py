@@ -91,6 +91,7 @@ class Job(Record):
     key: bytes = b""  # made by the client, so that a retry cannot make a second job
     state: State = State.PENDING
     priority: int = BASE_PRIORITY
+    place: tuple[float, int] | None = None  # in line, if not by its time of submission and id
     hold: str | None = None  # Slurm's word for who holds it
     dependency: Dependency | None = None
     array_id: int | None = None

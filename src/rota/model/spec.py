@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+Licences = tuple[tuple[str, int], ...]  # names and counts
+
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
     """The base of immutable records. Defaults are not stored, so they must never change."""
@@ -30,6 +32,7 @@ class Request(Value, frozen=True, cache_hash=True):
     required_nodes: tuple[str, ...] = ()
     excluded_nodes: tuple[str, ...] = ()
     constraint: str | None = None
+    licences: Licences = ()
 
 
 class Context(Value, frozen=True):
@@ -85,7 +88,7 @@ class Spec(Value, frozen=True):
     request: Request = Request()
     program: Program = Program()
     queues: tuple[str, ...] = ()
-    time_limit_s: int | None = None
+    time_limit_s: int | None = None  # Until the start, None is the default and 0 the most allowed.
     begin_at: float | None = None
     nice: int = 0
     requeue: bool = True

@@ -22,6 +22,8 @@ SLURM_ERRORS = {
     Code.UNKNOWN_FEATURE: "Invalid feature specification",
     Code.UNKNOWN_LICENCE: "Invalid license specification",
     Code.UNKNOWN_RESERVATION: "Requested reservation is invalid",
+    Code.QUEUE_CLOSED: "Required partition not available (inactive or drain)",
+    Code.DENIED: "Access/permission denied",
     Code.NEVER_FITS: "Requested node configuration is not available",
     Code.TIME_LIMIT: "Requested time limit is invalid (missing or exceeds some limit)",
     Code.DEPENDENCY: "Job dependency problem",

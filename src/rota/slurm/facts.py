@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from rota.controller.call import Call, decode
 from rota.engine import control
 from rota.engine.cluster import Cluster
-from rota.engine.reasons import Reason, Reasons
-from rota.engine.shape import Demand, Shape
+from rota.engine.forecast import Estimate
+from rota.engine.reasons import PRIORITY, RESOURCES, Reason, Reasons
+from rota.engine.scheduling.shape import Demand, Shape
 from rota.model import filenames, hostlist
 from rota.model.errors import Refused
 from rota.model.indexes import Indexes
@@ -51,7 +52,7 @@ class Listing:
     def __init__(self, call: Call, cluster: Cluster) -> None:
         self.cluster, self.environment = cluster, call.environment
         self.clock = Clock(call.environment)
-        self.reasons = Reasons(cluster)
+        self.reasons, self.forecasts = Reasons(cluster), call.service.forecasts
 
     def current_jobs(self, selectors: list[Selector] | None = None) -> list[Job]:
         """Live and just-finished jobs. Arrays are copied: their tasks split off as we print."""
@@ -98,6 +99,11 @@ class Facts:
     ) -> None:
         self.listing, self.job, self.spec = listing, job, job.spec
         self.run, self.step = run or job.run, step
+        if self.run is None:
+            # Until it starts, a job shows the defaults of its first queue.
+            request, limit_s, *_ = listing.cluster.queues.terms(job.spec, job.spec.queues[0])
+            if limit_s != job.spec.time_limit_s or request != job.spec.request:
+                self.spec = replace(job.spec, request=request, time_limit_s=limit_s)
 
     @property
     def step_suffix(self) -> str:
@@ -143,7 +149,7 @@ class Facts:
 
     @property
     def _shape(self) -> Shape:
-        return self.listing.cluster.shape(self.spec.request, self.spec.queues[0])
+        return self.listing.cluster.queues.terms(self.spec, self.spec.queues[0]).shapes[0]
 
     @property
     def node_count(self) -> int:
@@ -198,9 +204,44 @@ class Facts:
         return self.run.started_at if self.run else self.job.ended_at
 
     @property
+    def _estimate(self) -> Estimate | None:
+        waits = self.job.state is State.PENDING and not self.job.hold
+        return self.listing.forecasts.peek(self.job.id) if waits else None
+
+    @property
+    def start_estimate(self) -> float | None:
+        estimate = self._estimate
+        return estimate.start if estimate and estimate.is_known else None
+
+    @property
+    def planned_nodes(self) -> list[str]:
+        estimate, hosts = self._estimate, self.listing.cluster.hosts.indexed
+        nodes = estimate.nodes if estimate and estimate.is_known else ()
+        return sorted((hosts[n].name for n in nodes if n in hosts), key=hostlist.natural_order)
+
+    @property
+    def no_estimate_because(self) -> str | None:
+        if self.job.state is not State.PENDING:
+            return None
+        estimate = self._estimate
+        if estimate is None:
+            in_line = self.reason in (PRIORITY, RESOURCES) and not self.listing.forecasts.is_current
+            return (
+                "its start is being worked out; `rota why` waits for it"
+                if in_line
+                else self.reason.detail
+            )
+        return None if estimate.is_known else lack_of_estimate(estimate, self.listing.clock)
+
+    @property
     def expected_start(self) -> float | None:
         begin_at = self.spec.begin_at
-        return self.started_at or (begin_at if (begin_at or 0) > self.listing.clock.now else None)
+        later = begin_at if (begin_at or 0) > self.listing.clock.now else None
+        return self.started_at or self.start_estimate or later
+
+    @property
+    def licences(self) -> str:
+        return ",".join(f"{name}:{count}" for name, count in self.spec.request.licences)
 
     @property
     def ended_at(self) -> float | None:
@@ -246,6 +287,12 @@ class Facts:
         if not self.job.dependency or self.job.state is not State.PENDING:
             return ""
         return self.job.dependency.spell(self.listing.cluster.families)
+
+
+def lack_of_estimate(estimate: Estimate, clock: Clock) -> str:
+    if estimate.is_bound:
+        return f"the queue is too long to plan in time; not before {clock.show(estimate.start)}"
+    return "it waits for jobs that have no time limit"
 
 
 def tres_text(

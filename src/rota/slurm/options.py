@@ -3,7 +3,7 @@
 In a variable's name, `*` is SBATCH for batch jobs, and SRUN or (outside a job) SLURM for srun.
 """
 
-from rota.model.units import parse_memory, parse_time_limit
+from rota.model.units import parse_memory
 from rota.slurm import values
 from rota.slurm.getopt import Option
 from rota.slurm.values import gpus, label, natural, one_of, positive
@@ -13,7 +13,7 @@ JOB = [
     Option("-J --job-name=NAME", "name the job", label, "*_JOB_NAME"),
     Option("-p --partition=QUEUES", "queues that may run it", values.labels, "*_PARTITION"),
     Option("-t --time=LIMIT", "time limit: 90m, 1d12h, MINUTES or D-HH:MM:SS",
-           parse_time_limit, "*_TIMELIMIT"),
+           values.time_limit, "*_TIMELIMIT"),
     Option("-N --nodes=N[-MAX]", "number of nodes", values.node_range),
     Option("-n --ntasks=N", "number of tasks", positive),
     Option("--ntasks-per-node --tasks-per-node=N", "tasks on each node", positive),
@@ -38,7 +38,7 @@ JOB = [
     Option("-F --nodefile=FILE", "the same, from a file"),
     Option("-x --exclude=HOSTS", "nodes that it must not have"),
     Option("-C --constraint=FEATURES", "features that its nodes must have", label, "*_CONSTRAINT"),
-    Option("-L --licenses=NAME[:N],...", "licences that it needs"),
+    Option("-L --licenses=NAME[:N],...", "licences that it needs", values.licences),
     Option("-d --dependency=TYPE:ID", "wait for other jobs: afterok:7, afterany, singleton..."),
     Option("--kill-on-invalid-dep=yes|no", "cancel it if its dependency can never be met",
            one_of("yes", "no")),

@@ -36,7 +36,7 @@ async def sbatch(call: Call, args: Arguments) -> int:
         )
         spec = submission.spec(os.path.basename(name), await submission.request(), program)
         if "test-only" in args:
-            submission.report_start(spec)
+            await submission.report_start(spec)
             return 0
         job = await submission.submit(spec)
 

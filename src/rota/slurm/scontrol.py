@@ -8,14 +8,13 @@ from rota.client.home import short_hostname
 from rota.controller.call import Call
 from rota.engine import control
 from rota.engine.admission import HELD_BY_ADMIN, HELD_BY_USER
-from rota.engine.cluster import Cluster
-from rota.model.job import LIVE, Job
+from rota.model.job import LIVE
 from rota.model.selector import split_list
 from rota.slurm.command import SLURM_VERSION, UNREACHABLE, Arguments, Command, Failure
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
 from rota.slurm.scontrol_show import ENTITIES
-from rota.slurm.scontrol_update import JOB_KEYS, act_on_jobs, by_prefix, update
+from rota.slurm.scontrol_update import JOB_KEYS, Batch, act_on_jobs, by_prefix, each, update
 
 Verb = Callable[[Call, Arguments, list[str]], Awaitable[None]]
 
@@ -30,7 +29,7 @@ async def _show(call: Call, args: Arguments, words: list[str]) -> None:
     await ENTITIES[entity](call, args, text or ",".join(words[1:]))
 
 
-def _on_jobs(action: Callable[[Cluster, Job], None], postscript: str = "") -> Verb:
+def _on_jobs(batch: Batch, postscript: str = "") -> Verb:
     async def verb(call: Call, args: Arguments, words: list[str]) -> None:
         texts: list[str] = []
         for word in words:
@@ -43,14 +42,18 @@ def _on_jobs(action: Callable[[Cluster, Job], None], postscript: str = "") -> Ve
                 texts += map(str, sorted(ids))
             else:
                 texts += split_list(text)
-        await act_on_jobs(call, texts, action, postscript)
+        await act_on_jobs(call, texts, batch, postscript)
 
     return verb
 
 
 async def _hold(call: Call, args: Arguments, words: list[str]) -> None:
     by = HELD_BY_ADMIN if call.uid == 0 else HELD_BY_USER
-    await _on_jobs(partial(control.hold, by=by), _HOLD_FAILED)(call, args, words)
+    await _on_jobs(each(partial(control.hold, by=by)), _HOLD_FAILED)(call, args, words)
+
+
+async def _reconfigure(call: Call, _args: Arguments, _words: list[str]) -> None:
+    await call.service.reload()
 
 
 async def _ping(call: Call, _args: Arguments, _words: list[str]) -> None:
@@ -66,10 +69,12 @@ _VERBS: dict[str, Verb] = {
     "show": _show,
     "update": update,
     "hold": _hold,
-    "uhold": _on_jobs(partial(control.hold, by=HELD_BY_USER), _HOLD_FAILED),
-    "release": _on_jobs(partial(control.hold, by=None), _HOLD_FAILED),
-    "requeue": _on_jobs(control.requeue),
-    "requeuehold": _on_jobs(partial(control.requeue, hold_by=HELD_BY_USER)),
+    "uhold": _on_jobs(each(partial(control.hold, by=HELD_BY_USER)), _HOLD_FAILED),
+    "release": _on_jobs(each(partial(control.hold, by=None)), _HOLD_FAILED),
+    "requeue": _on_jobs(each(control.requeue)),
+    "requeuehold": _on_jobs(each(partial(control.requeue, hold_by=HELD_BY_USER))),
+    "top": _on_jobs(control.move_to_top),
+    "reconfigure": _reconfigure,
     "ping": _ping,
     "version": _version,
 }
@@ -82,7 +87,7 @@ async def scontrol(call: Call, args: Arguments) -> None:
     verb = by_prefix(word, _VERBS)
     if verb is None:
         raise Failure(f"invalid keyword: {word}", f"Rota's scontrol has {', '.join(_VERBS)}")
-    if not words and verb not in ("ping", "version"):
+    if not words and verb not in ("ping", "reconfigure", "version"):
         raise Failure(f"too few arguments for keyword:{word}")
     await _VERBS[verb](call, args, words)
 
@@ -101,11 +106,13 @@ SCONTROL = Command(
     notes=f"""\
 Commands:
   show job|step|node|partition [NAME]
-  show config
+  show config|licenses
   show hostnames|hostlist|hostlistsorted HOSTS
-  hold|release|requeue|requeuehold ID...
+  hold|release|requeue|requeuehold|top ID...
   update JobId=ID KEY=VALUE...
   update NodeName=HOSTS State=DRAIN|RESUME [Reason=TEXT]
+  update PartitionName=QUEUE State=UP|DOWN|DRAIN|INACTIVE
+  reconfigure
   ping
 
 {textwrap.fill("The keys of a job are " + ", ".join(sorted(JOB_KEYS)) + ".", 90)}""",

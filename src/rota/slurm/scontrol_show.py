@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from rota.controller.call import Call, printable
 from rota.engine.hosts import Host
-from rota.engine.vectors import members
+from rota.engine.scheduling.vectors import MEMORY, amount
 from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.indexes import MAX_INDEX
@@ -53,7 +53,8 @@ def _job(row: Facts) -> Record:
         f"Partition={row.queue} AllocNode:Sid={spec.submit_host}:0",
         f"ReqNodeList={hostlist.compress(request.required_nodes) or NULL} "
         f"ExcNodeList={hostlist.compress(request.excluded_nodes) or NULL}",
-        f"NodeList={row.node_list}",
+        f"NodeList={row.node_list}"
+        + (f" SchedNodeList={hostlist.compress(row.planned_nodes)}" if row.planned_nodes else ""),
         row.first_node and f"BatchHost={row.first_node}",
         f"NumNodes={row.node_count}{widest} NumCPUs={row.resources.cpus} NumTasks={row.task_count} "
         f"CPUs/Task={request.cpus_per_task or 1} ReqB:S:C:T=0:0:*:*",
@@ -62,8 +63,8 @@ def _job(row: Facts) -> Record:
         f"MinCPUsNode={row.min_cpus} {memory}={format_memory(row.asked_memory_mb)} "
         "MinTmpDiskNode=0",
         f"Features={request.constraint or NULL} DelayBoot=00:00:00",
-        f"OverSubscribe={'NO' if request.exclusive else 'OK'} Contiguous=0 Licenses={NULL} "
-        f"Network={NULL}",
+        f"OverSubscribe={'NO' if request.exclusive else 'OK'} Contiguous=0 "
+        f"Licenses={row.licences or NULL} Network={NULL}",
         f"Command={row.command or NULL}",
         f"WorkDir={row.directory}",
         job.detail and f"SystemComment={job.detail} ",
@@ -94,14 +95,14 @@ def _step(row: Facts) -> Record:
 def _node(listing: Listing, host: Host) -> Record:
     cluster, machine, drain = listing.cluster, host.node.machine, host.node.drain
     cpus, memory_mb = sinfo.booked_cpus(host), sinfo.booked_memory_mb(host)
-    queues = (q for q in cluster.config.queues if cluster.queue_nodes(q) >> host.index & 1)
+    queues = (q for q in cluster.config.queues if cluster.queues.nodes[q] >> host.index & 1)
     size = tres_text(machine.cpus, machine.memory_mb, len(machine.gpus), billing=machine.cpus)
     by = f" [{drain.user}@{listing.clock.show(drain.at)}]" if drain else ""
     return [
         f"NodeName={host.name} Arch={machine.architecture} CoresPerSocket={machine.cpus} ",
         f"CPUAlloc={cpus} CPUEfctv={machine.cpus} CPUTot={machine.cpus} CPULoad=N/A",
-        f"AvailableFeatures={NULL}",
-        f"ActiveFeatures={NULL}",
+        f"AvailableFeatures={sinfo.features(host)}",
+        f"ActiveFeatures={sinfo.features(host)}",
         f"Gres={sinfo.gres(host)}",
         f"NodeAddr={machine.hostname} NodeHostName={machine.hostname} Version={SLURM_VERSION}",
         f"OS={machine.system}",
@@ -118,23 +119,31 @@ def _node(listing: Listing, host: Host) -> Record:
 
 def _queue(listing: Listing, name: str) -> Record:
     cluster, config = listing.cluster, listing.cluster.config.queues[name]
-    machines = [cluster.hosts.indexed[n].node.machine for n in members(cluster.queue_nodes(name))]
+    machines = [host.node.machine for host in cluster.hosts.among(cluster.queues.nodes[name])]
     names = sorted((machine.name for machine in machines), key=hostlist.natural_order)
     cpus, memory_mb = sum(m.cpus for m in machines), sum(m.memory_mb for m in machines)
+    defaults = {
+        "DefCpuPerGPU": config.default_cpus_per_gpu,
+        "DefMemPerGPU": config.default_mem_per_gpu,
+    }
+    per_cpu = config.default_mem_per_cpu
     tres = tres_text(cpus, memory_mb, sum(len(m.gpus) for m in machines), len(names), cpus)
     return [
         f"PartitionName={name}",
         "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL",
         f"AllocNodes=ALL Default={'YES' if name == cluster.config.default_queue else 'NO'} QoS=N/A",
-        "DefaultTime=NONE DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
-        f"MaxNodes=UNLIMITED MaxTime={long_duration(config.max_time or None)} "
+        f"DefaultTime={long_duration(config.default_time or None, 'NONE')} "
+        "DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
+        f"MaxNodes={config.max_nodes or 'UNLIMITED'} "
+        f"MaxTime={long_duration(config.max_time or None)} "
         "MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
         f"Nodes={hostlist.compress(names) or NULL}",
         "PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO",
         "OverTimeLimit=NONE PreemptMode=OFF",
-        f"State=UP TotalCPUs={cpus} TotalNodes={len(names)} SelectTypeParameters=NONE",
-        f"JobDefaults={NULL}",
-        "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED",
+        f"State={sinfo.queue_state(cluster, name)} TotalCPUs={cpus} "
+        f"TotalNodes={len(names)} SelectTypeParameters=NONE",
+        f"JobDefaults={','.join(f'{key}={n}' for key, n in defaults.items() if n) or NULL}",
+        f"DefMemPer{f'CPU={per_cpu}' if per_cpu else 'Node=UNLIMITED'} MaxMemPerNode=UNLIMITED",
         f"TRES={tres or NULL}",
     ]
 
@@ -217,6 +226,19 @@ async def show_config(call: Call, _args: Arguments, _text: str) -> None:
     call.say(*(f"{name:23} = {value}" for name, value in values.items()))
 
 
+async def show_licences(call: Call, args: Arguments, text: str) -> None:
+    cluster = call.service.cluster
+    records = []
+    for name, total in cluster.config.licenses.items():
+        free = amount(cluster.hosts.timeline.free[cluster.hosts.licences[name]], MEMORY)
+        if text.lower() in ("", name):
+            counts = f"Total={total} Used={total - free} Free={max(0, free)} Reserved=0 Remote=no"
+            records.append([f"LicenseName={name}", counts])
+    if not records:
+        call.say(f"License {text} not found" if text else "No licenses configured in Slurm.")
+    await _print(call, args, records)
+
+
 async def show_reservations(call: Call, _args: Arguments, text: str) -> None:
     call.say(f"Reservation {text} not found" if text else "No reservations in the system")
     if text:
@@ -249,6 +271,7 @@ ENTITIES: dict[str, Callable[[Call, Arguments, str], Awaitable[None]]] = {
     "hostlistsorted": show_sorted_hostlist,
     "jobs": show_jobs,
     "jobid": show_jobs,
+    "licenses": show_licences,
     "nodes": show_nodes,
     "nodename": show_nodes,
     "partitions": show_queues,

@@ -1,11 +1,11 @@
-"""scontrol update: change a job or a node."""
+"""scontrol update: change a job, a node or a queue."""
 
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rota.controller.call import Call
 from rota.engine import control, nodes
@@ -16,10 +16,11 @@ from rota.model.errors import Code, Refused
 from rota.model.job import Job
 from rota.model.node import Drain
 from rota.model.selector import Selector, split_list
-from rota.model.units import parse_duration, parse_memory, parse_time_limit
+from rota.model.units import parse_duration, parse_memory
 from rota.slurm import values
 from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
+from rota.slurm.sinfo import QUEUE_STATES
 from rota.slurm.submission import user_of
 from rota.slurm.values import label
 
@@ -43,6 +44,7 @@ _REQUEST_FIELDS: dict[str, Callable[[str], Fields]] = {
     "ExcNodeList": lambda text: {"excluded_nodes": tuple(hostlist.expand(text))},
     "Features": lambda text: {"constraint": label(text) or None},
     "Gres": _gpus,
+    "Licenses": lambda text: {"licences": values.licences(text)},
     "MinCPUsNode": lambda text: {"min_cpus": values.positive(text)},
     "MinMemoryNode": partial(_memory, "memory_mb"),
     "MinMemoryCPU": partial(_memory, "memory_per_cpu_mb"),
@@ -91,9 +93,14 @@ def _pairs(words: list[str], keys: list[str]) -> dict[str, str]:
     return pairs
 
 
-async def act_on_jobs(
-    call: Call, texts: list[str], action: Callable[[Cluster, Job], object], postscript: str = ""
-) -> None:
+Batch = Callable[[Cluster, list[Selector]], list[tuple[Selector, Refused]]]
+
+
+def each(action: Callable[[Cluster, Job], object]) -> Batch:
+    return lambda cluster, selectors: control.for_each(cluster, selectors, action)
+
+
+async def act_on_jobs(call: Call, texts: list[str], batch: Batch, postscript: str = "") -> None:
     """Apply an action to every job that it can be, and report the others in Slurm's words."""
     selectors, failures = [], []
     for text in texts or [""]:
@@ -101,8 +108,8 @@ async def act_on_jobs(
             selectors.append(Selector.parse(text))
         except Refused:
             failures.append((text, Refused("", code=Code.UNKNOWN_JOB)))
-    apply = partial(control.for_each, selectors=selectors, action=action)
-    failures += [(str(selector), why) for selector, why in await call.service.change(apply)]
+    refusals = await call.service.change(lambda cluster: batch(cluster, selectors))
+    failures += [(str(selector), why) for selector, why in refusals]
     lines = []
     for name, refusal in failures:
         if refusal.code not in _SELF_EXPLANATORY:
@@ -130,7 +137,7 @@ async def _update_jobs(call: Call, args: Arguments, words: list[str]) -> None:
             elif key == "TimeLimit" and text[:1] in ("+", "-") and text != "-1":
                 extra_s = parse_duration(text[1:]) * int(text[0] + "1")
             elif key == "TimeLimit":
-                spec["time_limit_s"] = parse_time_limit(text)
+                spec["time_limit_s"] = values.time_limit(text)
             elif key in ("StartTime", "EligibleTime"):
                 spec["begin_at"] = Clock(call.environment).parse(text)
             elif key == "Dependency":
@@ -148,17 +155,19 @@ async def _update_jobs(call: Call, args: Arguments, words: list[str]) -> None:
 
     def update(cluster: Cluster, job: Job) -> None:
         changes = spec | ({"request": replace(job.spec.request, **request)} if request else {})
-        if extra_s is not None and job.spec.time_limit_s:
-            changes["time_limit_s"] = max(1, job.spec.time_limit_s + extra_s)
+        limit_s = job.spec.time_limit_s
+        if not job.run:
+            limit_s = cluster.queues.terms(job.spec, job.spec.queues[0]).time_limit_s
+        if extra_s is not None and limit_s:
+            changes["time_limit_s"] = max(1, limit_s + extra_s)
         if throttle is not None and job.spec.array:
             changes["array"] = replace(job.spec.array, throttle=throttle or None)
         if "Dependency" in pairs:
             cluster.recall(finished)
-        control.update(
-            cluster, job, changes, priority, [dependency] if "Dependency" in pairs else []
-        )
+        new_dependency = [dependency] if "Dependency" in pairs else []
+        control.update(cluster, job, changes, priority, new_dependency, call.is_admin)
 
-    await act_on_jobs(call, split_list(pairs["JobId"]), update)
+    await act_on_jobs(call, split_list(pairs["JobId"]), each(update))
 
 
 async def _update_nodes(call: Call, _args: Arguments, words: list[str]) -> None:
@@ -177,15 +186,30 @@ async def _update_nodes(call: Call, _args: Arguments, words: list[str]) -> None:
                 "You must specify a reason when DOWNING or DRAINING a node. Request denied"
             )
         drain = Drain(label(pairs["Reason"]), user_of(call.uid).pw_name, time.time())
-    try:
-        names = hostlist.expand(pairs["NodeName"])
-        await call.service.change(partial(nodes.set_drain, names=names, drain=drain))
-    except Refused as refusal:
-        line = f"slurm_update error: {SLURM_ERRORS[refusal.code]}"
-        raise Failure(f"scontrol: error: {refusal}", line) from None
+    names = hostlist.expand(pairs["NodeName"])
+    await call.service.change(partial(nodes.set_drain, names=names, drain=drain))
 
 
-_TARGETS = {"JobId": _update_jobs, "NodeName": _update_nodes}
+async def _update_queue(call: Call, args: Arguments, words: list[str]) -> None:
+    if any(not by_prefix(word.partition("=")[0], ("PartitionName", "State")) for word in words):
+        raise args.command.error(
+            "only a queue's State changes here; "
+            "for the rest, edit rota.toml and run `scontrol reconfigure`"
+        )
+    pairs = _pairs(words, ["PartitionName", "State"])
+    state = by_prefix(pairs.get("State", ""), QUEUE_STATES)
+    if state is None:
+        raise Failure(
+            f"Invalid input: State={pairs.get('State', '')}",
+            f"Acceptable State values are {', '.join(QUEUE_STATES)}",
+        )
+    switches = asdict(QUEUE_STATES[state])
+    await call.service.change(
+        partial(control.set_queue_state, names=[pairs["PartitionName"]], switches=switches)
+    )
+
+
+_TARGETS = {"JobId": _update_jobs, "NodeName": _update_nodes, "PartitionName": _update_queue}
 
 
 async def update(call: Call, args: Arguments, words: list[str]) -> None:
@@ -193,7 +217,11 @@ async def update(call: Call, args: Arguments, words: list[str]) -> None:
         words = [f"{words[0]}={words[1]}", *words[2:]]
     for word in words:
         if target := by_prefix(word.partition("=")[0], _TARGETS):
-            return await _TARGETS[target](call, args, words)
+            try:
+                return await _TARGETS[target](call, args, words)
+            except Refused as refusal:
+                line = f"slurm_update error: {SLURM_ERRORS[refusal.code]}"
+                raise Failure(f"scontrol: error: {refusal}", line) from None
     raise Failure(
         "No valid entity in update command", f"Input line must include {' or '.join(_TARGETS)}"
     )

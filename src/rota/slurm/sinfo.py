@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rota.controller.call import Call
+from rota.engine.cluster import Cluster
 from rota.engine.hosts import Host
-from rota.engine.vectors import members
 from rota.model import hostlist
 from rota.model.config import QueueConfig
 from rota.model.indexes import Indexes
+from rota.model.records import QueueState
 from rota.slurm.clock import short_duration
 from rota.slurm.command import SLURM_VERSION, UNREACHABLE, Arguments, Command
 from rota.slurm.facts import Listing
@@ -32,6 +33,12 @@ _OTHER_STATES = """
     all cloud comp completing fail future maint no_respond perfctrs planned plnd power_down
     powered_down powering_down powering_up reboot reserved resv unk unknown
 """
+QUEUE_STATES = {
+    "UP": QueueState(enabled=True, started=True),
+    "DOWN": QueueState(enabled=True, started=False),
+    "DRAIN": QueueState(enabled=False, started=True),
+    "INACTIVE": QueueState(enabled=False, started=False),
+}
 _FORMATS = {
     (): "%#P %.5a %.10l %.6D %.6t %N",
     ("long",): "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
@@ -75,11 +82,21 @@ def flagged_state(host: Host) -> str:
     return "+".join(flags)
 
 
+def queue_state(cluster: Cluster, queue: str) -> str:
+    return next(
+        word for word, state in QUEUE_STATES.items() if state == cluster.queues.states[queue]
+    )
+
+
+def features(host: Host) -> str:
+    return ",".join(host.features) or "(null)"
+
+
 def gres(host: Host, only: set[int] | None = None) -> str:
     """The node's GPUs by type or, as GresUsed has it, those with these indexes."""
     entries = []
-    for kind in dict.fromkeys(gpu.type for gpu in host.node.machine.gpus):
-        own = [gpu.index for gpu in host.node.machine.gpus if gpu.type == kind]
+    for kind in dict.fromkeys(gpu.type for gpu in host.gpus):
+        own = [gpu.index for gpu in host.gpus if gpu.type == kind]
         own = [index for index in own if only is None or index in only]
         which = Indexes.of(range(index, index + 1) for index in sorted(own)) or "N/A"
         name = f"gpu:{kind}" if kind else "gpu"
@@ -146,6 +163,13 @@ _TOTALS = (
 )
 COLUMNS = Columns[Group](
     *_TOTALS,
+    Column("a", "Available", "AVAIL",
+           lambda g: queue_state(g.listing.cluster, g.queue).lower().removesuffix("ive")),
+    Column("L", "DefaultTime", "DEFAULTTIME",
+           lambda g: short_duration(g.config.default_time or None, "n/a")),
+    Column("s", "Size", "JOB_SIZE", lambda g: f"1-{g.config.max_nodes or 'infinite'}"),
+    _each("b", "Features_act", "ACTIVE_FEATURES", features),
+    _each("f", "Features", "AVAIL_FEATURES", features),
     Column("H", "TimeStamp", "TIMESTAMP", _drained_at),
     Column("l", "Time", "TIMELIMIT",
            lambda g: short_duration(g.config.max_time or None, "infinite")),
@@ -167,12 +191,11 @@ COLUMNS = Columns[Group](
     _each("", "AllocMem", "ALLOCMEM", booked_memory_mb),
     _each("", "GresUsed", "GRES_USED", lambda h: gres(h, h.booked_gpus())),
     *constants(f"""
-        a/Available:AVAIL=up b/Features_act:ACTIVE_FEATURES=(null)
         B/MaxCPUsPerNode:MAX_CPUS_PER_NODE=UNLIMITED d/Disk:TMP_DISK=0 e/FreeMem:FREE_MEM=N/A
-        f/Features:AVAIL_FEATURES=(null) g/Groups:GROUPS=all h/OverSubscribe:OVERSUBSCRIBE=NO
-        I/PriorityJobFactor:PRIO_JOB_FACTOR=1 L/DefaultTime:DEFAULTTIME=n/a
+        g/Groups:GROUPS=all h/OverSubscribe:OVERSUBSCRIBE=NO
+        I/PriorityJobFactor:PRIO_JOB_FACTOR=1
         M/PreemptMode:PREEMPT_MODE=OFF O/CPUsLoad:CPU_LOAD=N/A p/PriorityTier:PRIO_TIER=1
-        r/Root:ROOT=no s/Size:JOB_SIZE=1-infinite S/AllocNodes:ALLOCNODES=all
+        r/Root:ROOT=no S/AllocNodes:ALLOCNODES=all
         v/Version:VERSION={SLURM_VERSION} V/Cluster:CLUSTER=N/A w/Weight:WEIGHT=1
         X/Sockets:SOCKETS=1 Z/Threads:THREADS=1 Comment:COMMENT=(null) Extra:EXTRA=(null)
         Port:PORT=0
@@ -200,7 +223,7 @@ def _groups(listing: Listing, args: Arguments, keys: list[Column[Group]]) -> lis
     for queue in cluster.config.queues:
         if queue not in args.get("partition", (queue,)):
             continue
-        hosts = [cluster.hosts.indexed[node] for node in members(cluster.queue_nodes(queue))]
+        hosts = cluster.hosts.among(cluster.queues.nodes[queue])
         hosts = [host for host in hosts if _is_wanted(host, args)]
         hosts.sort(key=lambda host: list(_STATES).index(state(host)))
         singles = [Group(listing, queue, [host]) for host in hosts]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from math import inf
 
 from rota.controller.call import Call
+from rota.engine.waiting import place_of
 from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.job import LIVE, Job, State
@@ -112,6 +113,8 @@ COLUMNS = Columns[Facts](
     Column("u", "UserName", "USER", lambda r: r.spec.user),
     Column("U", "UserID", "UID", lambda r: r.spec.uid),
     Column("w", "WCKey", "WCKEY", lambda r: r.spec.wckey or NULL),
+    Column("W", "Licenses", "LICENSES", lambda r: r.licences or NULL),
+    Column("Y", "SchedNodes", "SCHEDNODES", lambda r: hostlist.compress(r.planned_nodes) or NULL),
     Column("x", "ExcNodes", "EXC_NODES",
            lambda r: hostlist.compress(r.spec.request.excluded_nodes)),
     Column("y", "Nice", "NICE", lambda r: r.spec.nice),
@@ -151,7 +154,7 @@ COLUMNS = Columns[Facts](
     *constants("""
         d/MinTmpDisk:MIN_TMP_DISK=0 H/Sockets:SOCKETS_PER_NODE=* I/Cores:CORES_PER_SOCKET=*
         J/Threads:THREADS_PER_CORE=* O/Contiguous:CONTIGUOUS=0 v/Reservation:RESERVATION=(null)
-        W/Licenses:LICENSES=(null) X/CoreSpec:CORE_SPEC=N/A Y/SchedNodes:SCHEDNODES=(null)
+        X/CoreSpec:CORE_SPEC=N/A
         z/SCT:S:C:T=*:*:* admin_comment:ADMIN_COMMENT=(null) AssocID:ASSOC_ID=0
         BoardsPerNode:BOARDS_PER_NODE=0 BurstBuffer:BURST_BUFFER=(null)
         BurstBufferState:BURST_BUFFER_STATE=(null) ClusterFeature:CLUSTER_FEATURES=(null)
@@ -193,7 +196,7 @@ def _states(args: Arguments) -> set[str]:
 def _default_order(job: Job) -> tuple[object, ...]:
     queue = job.run.queue if job.run else job.spec.queues[0]
     priority = 0 if job.hold else job.priority
-    return queue, _STATE_ORDER[job.state], -priority, job.array_id or job.id, job.task or 0
+    return queue, _STATE_ORDER[job.state], -priority, place_of(job), job.task or 0
 
 
 def _select(call: Call, args: Arguments) -> Iterable[Facts]:
@@ -230,6 +233,8 @@ async def squeue(call: Call, args: Arguments) -> None:
         cells = columns.parse_short(args.get("format", _FORMATS[style]), unknown)
     header = "noheader" not in args
     while True:
+        if "start" in args:
+            await call.service.forecasts.refresh()
         rows = _select(call, args)
         if order := args.get("sort", "S" if style == "start" else ""):
             columns.sort(rows := list(rows), order)

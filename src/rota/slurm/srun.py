@@ -97,7 +97,7 @@ async def _run_job(call: Call, args: Arguments) -> int:
                 os.path.basename(args.operands[0]), request, _program(submission)
             )
             if "test-only" in args:
-                submission.report_start(spec)
+                await submission.report_start(spec)
                 return 0
             job_id = (await submission.submit(spec)).id
         await call.persist(job_id)

@@ -3,7 +3,7 @@
 import os.path
 import pwd
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -14,10 +14,8 @@ from msgspec.structs import replace
 from rota.client.home import short_hostname
 from rota.controller.call import Call, encode
 from rota.controller.environment import DESCRIPTIVE_PREFIXES
-from rota.engine import admission
+from rota.engine import admission, forecast, turn
 from rota.engine.cluster import Cluster
-from rota.engine.plan import Plan
-from rota.engine.timeline import FOREVER
 from rota.model import hostlist
 from rota.model.dependency import parse_dependency
 from rota.model.errors import Code, Refused
@@ -27,6 +25,7 @@ from rota.model.spec import Array, Context, Program, Request, Spec
 from rota.slurm import values
 from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
+from rota.slurm.facts import Facts, Listing, lack_of_estimate
 from rota.slurm.getopt import BadValue, Option
 from rota.slurm.values import MAX_LABEL, label
 from rota.store.store import digest
@@ -74,8 +73,6 @@ class Submission:
             raise Refused(
                 f"there is no reservation {args['reservation']!r}", code=Code.UNKNOWN_RESERVATION
             )
-        if "licenses" in args:
-            raise Refused(f"there is no licence {args['licenses']!r}", code=Code.UNKNOWN_LICENCE)
         nodes, max_nodes = args.get("nodes", (None, None))
         tasks = args.get("ntasks")
         if nodes and tasks and tasks < nodes:
@@ -114,6 +111,7 @@ class Submission:
             required_nodes=await self._hosts("nodelist") + await self._hosts("nodefile"),
             excluded_nodes=await self._hosts("exclude"),
             constraint=args.get("constraint") or None,
+            licences=args.get("licenses", ()),
         )
 
     def _gres(self) -> values.Gpus | None:
@@ -214,6 +212,9 @@ class Submission:
         )
 
     async def submit(self, spec: Spec) -> Job:
+        return await self.call.service.change(await self._admission(spec), self.blobs)
+
+    async def _admission(self, spec: Spec) -> Callable[[Cluster], Job]:
         args, indexes = self.args, None
         if "array" in args:
             text, percent, throttle = args["array"].partition("%")
@@ -238,23 +239,32 @@ class Submission:
                 dependency=dependency,
                 held="hold" in args or args.get("priority") == 0,
                 priority=args.get("priority"),
+                by_admin=self.call.is_admin,
             )
 
-        return await service.change(submit, self.blobs)
+        return submit
 
-    def report_start(self, spec: Spec) -> None:
-        """Answer --test-only."""
-        cluster = self.call.service.cluster
-        spec = admission.admit(cluster, spec)
-        clock, queue = Clock(self.call.environment), spec.queues[0]
-        shape = cluster.shape(spec.request, queue)
-        plan = Plan(cluster.hosts.timeline, cluster.hosts.usable, clock.now)
-        placement = plan.earliest(shape, spec.time_limit_s or 2 * FOREVER)
-        if placement is None or placement.start >= FOREVER:
-            raise Refused("it would be accepted, but when it could start is not known")
-        nodes = hostlist.compress(cluster.hosts.indexed[node].name for node in placement.layout)
-        self.call.warn(
-            f"{self.args.command.program}: Job {cluster.next_id} to start at "
-            f"{clock.show(placement.start)} using {shape.total.cpus} processors "
-            f"on nodes {nodes} in partition {queue}"
+    async def report_start(self, spec: Spec) -> None:
+        """Answer --test-only, by submitting the job to a copy of the cluster."""
+        call, submit = self.call, await self._admission(spec)
+
+        def describe(cluster: Cluster, has_time: forecast.HasTime) -> str:
+            job = submit(cluster)
+            turn.advance(cluster, effort=0)
+            row = Facts(Listing(call, cluster), job)
+            cpus, cause = row.resources.cpus, row.reason
+            estimate = forecast.full(cluster, has_time).get(job.id)
+            if estimate and estimate.is_known:
+                names = (cluster.hosts.indexed[node].name for node in estimate.nodes)
+                return (
+                    f"Job {job.id} to start at {row.listing.clock.show(estimate.start)} "
+                    f"using {cpus} processors on nodes "
+                    f"{hostlist.compress(sorted(names, key=hostlist.natural_order))} "
+                    f"in partition {estimate.queue}"
+                )
+            why = lack_of_estimate(estimate, row.listing.clock) if estimate else cause.detail
+            return f"Job {job.id} would wait in partition {row.queue}, with no start time: {why}"
+
+        call.warn(
+            f"{self.args.command.program}: {await call.service.forecasts.on_a_copy(describe)}"
         )

@@ -3,12 +3,14 @@
 import pwd
 import re
 import signal
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 from rota.controller.call import encode
 from rota.model.errors import Refused
-from rota.model.spec import EarlySignal
+from rota.model.spec import EarlySignal, Licences
+from rota.model.units import parse_time_limit
 
 MAX_COUNT = 2**31 - 1
 MAX_LABEL = 1024
@@ -105,6 +107,21 @@ def gres(text: str) -> Gpus:
     if not match:
         raise Refused(f"{text!r} is not of the form gpu[:TYPE][:COUNT]")
     return gpus(match[1] or "1") if match[2] is None else Gpus(0)
+
+
+def time_limit(text: str) -> int:
+    """0 asks for no limit, or the most that the queue allows."""
+    return parse_time_limit(text) or 0
+
+
+def licences(text: str) -> Licences:
+    counts = Counter[str]()
+    for item in filter(None, re.split("[,;]", text.lower())):
+        match = re.fullmatch(r"([\w.-]{1,64})(?:[:*]([0-9]{1,9}))?", item)
+        if not match:
+            raise Refused(f"{item!r} is not of the form NAME[:COUNT]")
+        counts[match[1]] += int(match[2] or 1)
+    return tuple(sorted((+counts).items()))
 
 
 def propagates(text: str) -> bool:

@@ -21,6 +21,7 @@ MIGRATIONS = [
     INSERT INTO cluster VALUES (lower(hex(randomblob(8))), 0, 1, 1);
 
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE queues (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
 
     CREATE TABLE jobs (

@@ -9,13 +9,13 @@ from msgspec.msgpack import Decoder, Encoder
 
 from rota.model.job import Job, Step
 from rota.model.node import Node
-from rota.model.records import Changes, Snapshot
+from rota.model.records import Changes, QueueState, Snapshot
 from rota.store.connection import connect
 from rota.store.schema import migrate
 
 encode = Encoder().encode
 decode_job, decode_step = Decoder(Job).decode, Decoder(Step).decode
-_decode_node = Decoder(Node).decode
+_decode_node, _decode_queue = Decoder(Node).decode, Decoder(QueueState).decode
 
 # Tasks that did not succeed are needed for as long as their array is.
 _CURRENT_JOBS = """
@@ -68,6 +68,7 @@ class Store:
             [_decode_node(record) for (record,) in query("SELECT record FROM nodes")],
             [decode_job(record) for (record,) in query(_CURRENT_JOBS, (finished_since,))],
             [step for step in steps if step.ended_at is None],
+            {name: _decode_queue(record) for name, record in query("SELECT * FROM queues")},
         )
 
     def commit(self, changes: Changes, blobs: Mapping[bytes, bytes]) -> None:
@@ -99,10 +100,11 @@ class Store:
                 "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
                 [(job, sequence, *rest) for sequence, (job, *rest) in events],
             )
-            for name, node in changes.nodes.items():
-                db.execute("DELETE FROM nodes WHERE name = ?", (name,))
-                if node:
-                    db.execute("INSERT INTO nodes VALUES (?, ?)", (name, encode(node)))
+            for table, records in (("nodes", changes.nodes), ("queues", changes.queues)):
+                for name, record in records.items():
+                    db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
+                    if record:
+                        db.execute(f"INSERT INTO {table} VALUES (?, ?)", (name, encode(record)))
 
     def _blob(self, key: bytes) -> bytes:
         data: bytes = self._db.execute(

@@ -5,7 +5,18 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from rota.engine.vectors import NodeKind, NodeSet, Stock, Vector, fits, members, unit, vector
+from rota.engine.scheduling.vectors import (
+    EMPTY_NODE,
+    NodeKind,
+    NodeSet,
+    Stock,
+    Vector,
+    fits,
+    lowest,
+    members,
+    unit,
+    vector,
+)
 from rota.model.hostlist import MAX_HOSTS
 from rota.model.spec import Request
 
@@ -61,8 +72,18 @@ def demand(request: Request, kind: NodeKind, tasks: int, node_count: int = 1) ->
         or gpus * (request.memory_per_gpu_mb or 0)
     )
     if request.exclusive:
-        gpus = max(gpus, sum(request.gpu_type in (None, t) for t in kind.gpu_types))
+        gpus = max(gpus, kind.gpus_of(request.gpu_type))
     return Demand(cpus, memory_mb, gpus)
+
+
+class Compact(NamedTuple):
+    """A request packed onto the fewest nodes, each taking the same."""
+
+    node_count: int
+    tasks_each: int
+    nodes: NodeSet  # those that could be among them
+    needs: tuple[tuple[NodeKind, Vector], ...]
+    takes_all_cpus: bool
 
 
 class Shape:
@@ -79,19 +100,22 @@ class Shape:
         request: Request,
         kinds: Mapping[NodeKind, NodeSet],
         allowed: NodeSet,
-        required: NodeSet,
+        required: NodeSet = 0,
+        licences: Mapping[int, Vector] = {},
     ) -> None:
-        self.request, self.required = request, required
+        self.request, self.required, self.licences = request, required, licences
         self._needs = Memo(self._need)
-        # For each kind of node and what is free on it: how many tasks fit, or 0 if too few.
-        self.room: Memo[NodeKind, Memo[Stock, int]] = Memo(
-            lambda kind: Memo(lambda free: self._room(kind, free))
-        )
         kinds = {kind: nodes & allowed for kind, nodes in kinds.items() if nodes & allowed}
-        self._count(max((len(kind.gpu_types) for kind in kinds), default=0), allowed.bit_count())
-        self.most = max((self._room(kind, kind.stock) for kind in kinds), default=0) or self.most
+        most_gpus = max((kind.gpus_of(request.gpu_type) for kind in kinds), default=0)
+        self._count(most_gpus, allowed.bit_count())
+        self.most = max((self.room(kind, kind.stock) for kind in kinds), default=0) or self.most
         self.least = max(self.least, self.tasks - (self.max_nodes - 1) * self.most)
-        self.nodes = sum(nodes for kind, nodes in kinds.items() if self._room(kind, kind.stock))
+        self.kinds = {kind: nodes for kind, nodes in kinds.items() if self.room(kind, kind.stock)}
+        self.nodes: NodeSet = sum(self.kinds.values())
+        # No node with fewer CPUs than this to spare is of any use.
+        self.least_cpus = min(
+            (self.demand(kind, self.least).cpus for kind in self.kinds), default=0
+        )
 
     def _count(self, most_gpus: int, available_nodes: int) -> None:
         request = self.request
@@ -121,40 +145,91 @@ class Shape:
     @cached_property
     def total(self) -> Demand:
         """The least that the whole job books, whichever nodes it gets."""
-        count, any_node = self.fewest_nodes, NodeKind(0, 0, ())
-        layout = _spread(self.tasks, dict.fromkeys(range(min(count, MAX_HOSTS)), self.tasks))
+        return self._total_on(EMPTY_NODE)
+
+    @property
+    def largest_total(self) -> Demand:
+        """The same where it takes whole nodes, if it gets the largest."""
+        return Demand(*map(max, zip(*map(self._total_on, self.kinds), strict=True)))
+
+    def _total_on(self, kind: NodeKind) -> Demand:
+        count = self.fewest_nodes
+        layout = spread(self.tasks, dict.fromkeys(range(min(count, MAX_HOSTS)), self.tasks))
         cpus, memory_mb, gpus = map(
-            sum, zip(*(self.demand(any_node, n) for n in layout.values()), strict=True)
+            sum, zip(*(self.demand(kind, n) for n in layout.values()), strict=True)
         )
-        return Demand(cpus, memory_mb, self.request.gpus or gpus)
+        return Demand(
+            cpus, memory_mb, gpus if self.request.exclusive else self.request.gpus or gpus
+        )
 
     def demand(self, kind: NodeKind, tasks: int) -> Demand:
         return demand(self.request, kind, tasks, self.min_nodes)
 
-    def need(self, kind: NodeKind, tasks: int) -> Vector | None:
-        """None if no node of this kind could hold that many tasks."""
-        return self._needs[kind, tasks]
+    @cached_property
+    def compact(self) -> Compact | None:
+        """None if only an uneven layout fits, or if just some of its nodes are named."""
+        count = self.fewest_nodes
+        each = ceil_divide(self.tasks, count)
+        needs = tuple((kind, need) for kind in self.kinds if (need := self._needs[kind, each]))
+        nodes = sum(self.kinds[kind] for kind, _ in needs) & (self.required or -1)
+        if nodes.bit_count() < count or self.required.bit_count() not in (0, count):
+            return None
+        takes_all_cpus = all(self.demand(kind, each).cpus == kind.cpus for kind, _ in needs)
+        return Compact(count, each, nodes, needs, takes_all_cpus)
+
+    @property
+    def is_flexible(self) -> bool:
+        return self.least < self.most
+
+    def need(self, kind: NodeKind, tasks: int) -> Vector:
+        need = self._needs[kind, tasks]
+        assert need
+        return need
 
     def _need(self, key: tuple[NodeKind, int]) -> Vector | None:
+        """None if no node of this kind could hold that many tasks."""
         kind, tasks = key
         cpus, memory_mb, gpus = self.demand(kind, tasks)
         gpu_type = self.request.gpu_type
-        matching = sum(gpu_type in (None, t) for t in kind.gpu_types)
-        if cpus > kind.cpus or memory_mb > kind.memory_mb or gpus > matching:
+        if cpus > kind.cpus or memory_mb > kind.memory_mb or gpus > kind.gpus_of(gpu_type):
             return None
         typed = gpus * unit(kind.gpu_lane(gpu_type)) if gpus and gpu_type else 0
         return vector(cpus, memory_mb, gpus) + typed
 
-    def _room(self, kind: NodeKind, free: Stock) -> int:
-        def too_many(tasks: int) -> bool:
-            need = self._needs[kind, tasks]
-            return need is None or not fits(need, free)
+    def room(self, kind: NodeKind, *stocks: Stock) -> int:
+        """How many tasks fit in every one of these stocks, or 0 if too few do."""
+        needs, most = self._needs, self.most
+        for stock in stocks:
+            need = needs[kind, most]
+            if need and fits(need, stock):
+                continue
+            fewer = range(self.least, most)
+            count = fewer and bisect_left(
+                fewer, True, key=lambda tasks: not ((n := needs[kind, tasks]) and fits(n, stock))
+            )
+            if not count:
+                return 0
+            most = fewer[count - 1]
+        return most
 
-        fitting = bisect_left(range(self.least, self.most + 1), True, key=too_many)
-        return fitting and self.least + fitting - 1
+    @cached_property
+    def could_run(self) -> bool:
+        return self.fits_when_idle(self.nodes)
+
+    def fits_when_idle(self, nodes: NodeSet) -> bool:
+        offers = [
+            (self.room(kind, kind.stock), alike & nodes) for kind, alike in self.kinds.items()
+        ]
+        return self.lay_out([offer for offer in offers if offer[1]]) is not None
 
     def lay_out(self, offers: list[Offer]) -> Layout | None:
         """Put the tasks on as few nodes as possible, taking earlier offers by preference."""
+        if self.min_nodes == 1 and not self.required:
+            for room, nodes in offers:
+                if room == self.tasks:
+                    return {(nodes & -nodes).bit_length() - 1: room}
+            if self.max_nodes == 1:
+                return None
         chosen = {n: room for room, nodes in offers for n in members(nodes & self.required)}
         if len(chosen) < self.required.bit_count():
             return None
@@ -173,14 +248,23 @@ class Shape:
             even = [offer for offer in offers if offer[0] * extra >= unplaced]
             enough = sum(nodes.bit_count() for _, nodes in even) >= extra
             for room, nodes in even if enough else roomiest:
-                for node in members(nodes):
-                    if len(chosen) == count:
-                        break
-                    chosen[node] = room
-        return _spread(self.tasks, chosen)
+                chosen |= dict.fromkeys(members(lowest(nodes, count - len(chosen))), room)
+        return spread(self.tasks, chosen)
+
+    def grow(self, layout: Layout, offers: list[Offer]) -> Layout:
+        """A range of nodes with no count of tasks takes as many as it can get."""
+        request = self.request
+        if request.max_nodes and not (request.tasks or request.gpus):
+            each, taken = max(layout.values()), sum(1 << node for node in layout)
+            for room, nodes in offers:
+                more = (
+                    lowest(nodes & ~taken, request.max_nodes - len(layout)) if room >= each else 0
+                )
+                layout |= dict.fromkeys(members(more), each)
+        return layout
 
 
-def _spread(tasks: int, rooms: Layout) -> Layout:
+def spread(tasks: int, rooms: Layout) -> Layout:
     """Share tasks as evenly as the rooms allow; earlier nodes get the odd ones."""
     if sum(rooms.values()) == tasks:
         return rooms

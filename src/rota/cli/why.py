@@ -1,0 +1,143 @@
+"""rota why."""
+
+import time
+from collections.abc import Iterable
+from functools import partial
+from math import inf
+from typing import Any
+
+from rota.cli.jobs import look_up, note, selected
+from rota.cli.output import JSON, print_object
+from rota.controller.call import Call
+from rota.engine import blockers, suggestions
+from rota.engine.blockers import Blockers
+from rota.engine.cluster import Cluster
+from rota.engine.forecast import HasTime
+from rota.engine.reasons import PRIORITY, RESOURCES
+from rota.engine.suggestions import MARGIN_S, Variant
+from rota.model import hostlist
+from rota.model.job import Job, State
+from rota.model.units import format_duration
+from rota.slurm.clock import Clock
+from rota.slurm.command import Arguments, Command
+from rota.slurm.facts import Facts, Listing
+from rota.slurm.getopt import UsageError
+
+_JOBS_NAMED = 8
+_SUGGESTING_S = 10
+
+
+async def why(call: Call, args: Arguments) -> None:
+    selectors = selected(args)
+    if len(selectors) > 1:
+        raise UsageError("name one job")
+    found = await look_up(call, selectors)
+    # An array's id stands for its first task that still waits.
+    job = next((job for job in found if job.state is State.PENDING), found[0])
+    service = call.service
+    estimates = await service.forecasts.refresh() if job.state is State.PENDING else {}
+    job = service.cluster.jobs.get(job.id, job)
+    row = Facts(Listing(call, service.cluster), job)
+    waits = job.state is State.PENDING
+    obstacles = blockers.of(service.cluster, job, estimates) if waits else Blockers()
+    start = row.start_estimate
+    answer: dict[str, Any] = {
+        "id": job.id,
+        "state": job.state,
+        "reason": row.reason.word,
+        "explanation": _explain(row, obstacles) if waits else note(row),
+        "start_estimate": start,
+        "no_estimate_because": row.no_estimate_because,
+        "nodes": row.planned_nodes,
+        "blocked_by": [*obstacles.holding, *obstacles.ahead],
+    }
+    answer["suggestions"] = await _suggest(call, job, start or inf) if waits else []
+    if "json" in args:
+        print_object(call, answer)
+    else:
+        call.say(*_in_words(job, answer, row.listing.clock))
+
+
+def _named(cluster: Cluster, ids: Iterable[int]) -> str:
+    labels = [cluster.jobs[i].label if i in cluster.jobs else str(i) for i in ids]
+    more = f" and {len(labels) - _JOBS_NAMED} more" if len(labels) > _JOBS_NAMED else ""
+    return f"job{'s' * (len(labels) > 1)} {', '.join(labels[:_JOBS_NAMED])}{more}"
+
+
+def _explain(row: Facts, obstacles: Blockers) -> str:
+    cluster, sentences = row.listing.cluster, []
+    if row.reason not in (PRIORITY, RESOURCES):
+        sentences.append(row.reason.detail)
+    elif obstacles.lacks:
+        sentences.append(f"it needs {obstacles.lacks}")
+    elif obstacles.ahead:
+        sentences.append("what it needs is free now, but is kept for jobs ahead of it")
+    else:
+        sentences.append(row.reason.detail)
+    if obstacles.holding:
+        sentences.append(f"it waits for running {_named(cluster, obstacles.holding)} to end")
+    if obstacles.ahead and row.job.eligible_at:
+        sentences.append(f"ahead of it in line: {_named(cluster, obstacles.ahead)}")
+    return " ".join(f"{text[0].upper()}{text[1:]}." for text in sentences)
+
+
+async def _suggest(call: Call, job: Job, start: float) -> list[dict[str, Any]]:
+    if job.hold or (job.dependency and job.eligible_at is None):
+        return []
+    forecasts, deadline, checked = call.service.forecasts, time.monotonic() + _SUGGESTING_S, []
+
+    def guess(cluster: Cluster, _: HasTime) -> list[Variant]:
+        return suggestions.guess(cluster, job.id, start) if _waits(cluster, job) else []
+
+    def try_out(variant: Variant, cluster: Cluster, has_time: HasTime) -> float | None:
+        return (
+            suggestions.try_out(cluster, job.id, variant, has_time)
+            if _waits(cluster, job)
+            else None
+        )
+
+    for variant in await forecasts.on_a_copy(guess):
+        if time.monotonic() < deadline:
+            sooner = await forecasts.on_a_copy(partial(try_out, variant))
+            if sooner is not None and sooner + MARGIN_S < start:
+                checked.append({"options": list(variant.options), "start_estimate": sooner})
+    return sorted(checked, key=lambda suggestion: suggestion["start_estimate"] // MARGIN_S)
+
+
+def _waits(cluster: Cluster, job: Job) -> bool:
+    return job.id in cluster.jobs and cluster.jobs[job.id].state is State.PENDING
+
+
+def _in_words(job: Job, answer: dict[str, Any], clock: Clock) -> list[str]:
+    def when(moment: float) -> str:
+        wait_s = moment - time.time()
+        return "now" if wait_s < 1 else f"at {clock.show(moment)} (in {format_duration(wait_s)})"
+
+    title = f"Job {job.label} ({job.spec.name}) is {answer['state']}"
+    if answer["state"] is not State.PENDING:
+        return [f"{title}, so it waits for nothing.", *filter(None, [answer["explanation"]])]
+    lines = [f"{title}: {answer['reason']}.", answer["explanation"]]
+    if answer["start_estimate"]:
+        where = hostlist.compress(answer["nodes"])
+        lines.append(
+            f"It should start {when(answer['start_estimate'])} on {where}, "
+            "or sooner if jobs end early."
+        )
+    else:
+        lines.append(f"It has no start time: {answer['no_estimate_because']}.")
+    options = [" ".join(suggestion["options"]) for suggestion in answer["suggestions"]]
+    if options:
+        lines += ["", "Submitted again with one of these, it would start sooner:"]
+    for text, suggestion in zip(options, answer["suggestions"], strict=True):
+        lines.append(f"  {text:{max(map(len, options))}}  {when(suggestion['start_estimate'])}")
+    return lines
+
+
+WHY = Command(
+    "why",
+    "Say what a job waits for, when it will start, and what would start it sooner",
+    "ID",
+    [JSON],
+    why,
+    "Estimates suppose that every job runs to its time limit and that no other arrives.",
+)

@@ -1,0 +1,123 @@
+"""What a job that is in line lacks, and which jobs have it."""
+
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+from rota.engine.cluster import Cluster
+from rota.engine.forecast import Estimates
+from rota.engine.scheduling.shape import Shape
+from rota.engine.scheduling.timeline import FOREVER
+from rota.engine.scheduling.vectors import CPU, GPU, GUARDS, MEMORY, amount, fits, members
+from rota.model.dependency import Kind, Verdict
+from rota.model.job import ACTIVE, Job
+from rota.model.units import counted, format_memory
+
+_DESCRIBE: dict[int, Callable[[int], str]] = {
+    GPU: lambda count: counted(count, "GPU"),
+    MEMORY: lambda megabytes: f"{format_memory(megabytes) if megabytes else 'no'} memory",
+    CPU: lambda thousandths: counted(thousandths // 1000, "CPU"),
+}
+
+
+class Blockers(NamedTuple):
+    lacks: str = ""  # in plain words
+    holding: tuple[int, ...] = ()  # running jobs that must end first
+    ahead: tuple[int, ...] = ()  # waiting jobs that go first, or that it depends on
+
+
+def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
+    if job.hold:
+        return Blockers()
+    if job.eligible_at is None:
+        return Blockers(ahead=_awaited(cluster, job))
+    if job.array_id and not cluster.waiting.allowed_tasks(job):
+        siblings = cluster.families[job.array_id].records.values()
+        return Blockers(holding=tuple(other.id for other in siblings if other.state in ACTIVE))
+    own = estimates.get(job.id)
+    tickets = cluster.scheduler.tickets.get(job.id, [])
+    ticket = next((t for t in tickets if not own or own.queue in ("", t.queue)), None)
+    if ticket is None:
+        return Blockers()
+
+    shape, timeline = ticket.shape, cluster.hosts.timeline
+    start = own.start if own and not own.is_bound else inf
+    nodes = set(own.nodes if own and start < FOREVER else members(shape.nodes & timeline.usable))
+    lacks, lanes = _shortage(cluster, shape)
+    licences = {
+        node for node, need in shape.licences.items() if not fits(need, timeline.free[node])
+    }
+    ahead = {
+        other: estimate
+        for other, estimate in estimates.items()
+        if other != job.id
+        and (earlier := cluster.scheduler.tickets.get(other))
+        and earlier[0] < ticket
+        and estimate.start <= start
+        and (
+            not nodes.isdisjoint(estimate.nodes)
+            or not shape.licences.keys().isdisjoint(earlier[0].shape.licences)
+            or (estimate.queue == ticket.queue and cluster.scheduler.lines[ticket.queue].depth == 1)
+        )
+    }
+    holding = tuple(
+        owner
+        for owner, (end, amounts) in timeline.claims.items()
+        if isinstance(owner, int)
+        and (end <= start or start >= FOREVER)
+        and any(
+            node in licences
+            or (node in nodes and any(amount(GUARDS + held, lane) for lane in lanes))
+            for node, held in amounts.items()
+        )
+    )
+    return Blockers(lacks, tuple(sorted(holding)), tuple(ahead))
+
+
+def _awaited(cluster: Cluster, job: Job) -> tuple[int, ...]:
+    conditions = job.dependency.conditions if job.dependency else []
+    ids = [c.job for c in conditions if c.verdict is not Verdict.MET and c.job]
+    if any(c.kind is Kind.SINGLETON and c.verdict is Verdict.WAITING for c in conditions):
+        namesakes = cluster.namesakes[job.spec.uid, job.spec.name].values()
+        ids += sorted(other.id for other in namesakes if other.id < job.id or other.state in ACTIVE)
+    return tuple(dict.fromkeys(ids))
+
+
+def _shortage(cluster: Cluster, shape: Shape) -> tuple[str, list[int]]:
+    """What is not free for it now, in words and as lanes."""
+    timeline = cluster.hosts.timeline
+    nodes = list(members(shape.nodes & timeline.usable))
+    offers = [(shape.room(timeline.kind[node], timeline.free[node]), 1 << node) for node in nodes]
+    if shape.lay_out([offer for offer in offers if offer[0]]):
+        return "", []
+    count, gpu_type = shape.min_nodes, shape.request.gpu_type
+    needs = {node: GUARDS + shape.need(timeline.kind[node], shape.least) for node in nodes}
+    texts, lanes = [], []
+    for lane, describe in _DESCRIBE.items():
+        free, wanted = {}, {}
+        for node in nodes:
+            own = timeline.kind[node].gpu_lane(gpu_type) if lane == GPU and gpu_type else lane
+            free[node], wanted[node] = (
+                max(0, amount(timeline.free[node], own)),
+                amount(needs[node], lane),
+            )
+        enough = sum(free[node] >= wanted[node] for node in nodes)
+        if enough < count:
+            lanes.append(lane)
+            text = describe(min(wanted.values())) + f" of type {gpu_type}" * (
+                lane == GPU and bool(gpu_type)
+            )
+            if count > 1:
+                texts.append(f"{text} on each of {count} nodes (free on {enough} now)")
+            else:
+                texts.append(
+                    f"{text} on one node (the most free now is {describe(max(free.values()))})"
+                )
+    if not lanes:
+        whole = shape.total
+        wanted_lanes = [lane for lane, size in zip((CPU, MEMORY, GPU), whole, strict=True) if size]
+        return (
+            f"room for {counted(shape.tasks, 'task')} with {counted(whole.cpus, 'CPU')} in all",
+            wanted_lanes,
+        )
+    return " and ".join(texts), lanes

@@ -1,0 +1,199 @@
+"""When waiting jobs will start, if every job runs to its time limit and no other arrives.
+
+There are two ways to find out. Running the engine forward is exact under every policy, but takes
+a pass for each job's end. Planning each job in turn is fast, and close.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from heapq import heapify, heappop, heappush, merge
+from itertools import islice
+from math import inf
+from typing import NamedTuple
+
+from rota.engine import lifecycle, turn
+from rota.engine.cluster import Cluster, earliest_begin
+from rota.engine.scheduling.plan import Plan
+from rota.engine.scheduling.scheduler import earliest_of
+from rota.engine.scheduling.timeline import FOREVER
+from rota.engine.waiting import place_of
+from rota.model.dependency import Kind, Verdict
+from rota.model.job import ACTIVE, Job, State
+
+HasTime = Callable[[], bool]
+
+_NEAR_TASKS = 64
+_MOST_TASKS_TO_RUN_FORWARD = 500
+_MOST_BOUNDS = 200
+
+
+class Estimate(NamedTuple):
+    start: float  # FOREVER or later if it waits for a job that has no time limit
+    queue: str = ""
+    nodes: tuple[int, ...] = ()
+    end: float = inf
+    is_bound: bool = False  # Time ran out, and all that is known is "not before `start`".
+
+    @property
+    def is_known(self) -> bool:
+        return self.start < FOREVER and not self.is_bound
+
+
+Estimates = dict[int, Estimate]  # by job; for an array's record, that of its first task
+
+
+def near(cluster: Cluster) -> Estimates:
+    """For the first jobs in line, at about the cost of one pass."""
+    lines = (line.order for line in cluster.scheduler.lines.values())
+    ids = dict.fromkeys(ticket.job for ticket in islice(merge(*lines), _NEAR_TASKS))
+    allowance = iter(range(_NEAR_TASKS))
+    planner = Planner(cluster, lambda: next(allowance, None) is not None)
+    planner.plan_all([cluster.jobs[job_id] for job_id in ids])
+    return planner.estimates
+
+
+def full(cluster: Cluster, has_time: HasTime) -> Estimates:
+    """For every job. This uses up `cluster`, which must be a copy."""
+    pending = [job for job in cluster.jobs.values() if job.state is State.PENDING and not job.hold]
+    # A job that is not ready holds no place in line, and its parents have lower ids.
+    pending.sort(key=lambda j: (0, -j.priority, place_of(j)) if j.eligible_at else (1, j.id))
+    planner = Planner(cluster, has_time)
+    planner.bound(planner.plan_all(pending))
+    if sum(len(job.indexes) if job.indexes else 1 for job in pending) > _MOST_TASKS_TO_RUN_FORWARD:
+        return planner.estimates
+    exact, is_complete = _run_forward(cluster, pending, has_time)
+    if not is_complete:
+        return planner.estimates | exact
+    # Whatever never started was kept by jobs that never end, or has no estimate at all.
+    return {job: plan._replace(start=FOREVER) for job, plan in planner.estimates.items()} | exact
+
+
+class Planner:
+    def __init__(self, cluster: Cluster, has_time: HasTime) -> None:
+        self.cluster, self._has_time = cluster, has_time
+        self.plan = Plan(cluster.hosts.timeline, cluster.now)
+        self.estimates: Estimates = {}
+        self._ends: dict[int, list[float]] = {}  # of an array's tasks, running or planned
+        self._last_starts: dict[str, float] = {}  # in queues that keep strict order
+
+    def plan_all(self, jobs: list[Job]) -> list[Job]:
+        """Returns the jobs for which there was no time."""
+        for position, job in enumerate(jobs):
+            # The last job's other tasks are in nobody's way.
+            tasks = len(job.indexes) if job.indexes and job is not jobs[-1] else 1
+            if not self._plan(job, tasks):
+                return jobs[position:]
+        return []
+
+    def bound(self, jobs: Iterable[Job]) -> None:
+        """The rest of the plan could only make these later."""
+        known: dict[object, float] = {}
+        for job in jobs:
+            tickets = list(self.cluster.waiting.tickets(job))
+            if job.id in self.estimates or job.eligible_at is None or not tickets:
+                continue
+            key = tickets[0].shape, tickets[0].duration_s, len(tickets)
+            if key not in known and len(known) < _MOST_BOUNDS:
+                best = earliest_of(self.plan, tickets)
+                known[key] = best[1].start if best else inf
+            if (start := known.get(key, self.cluster.now)) < inf:
+                self.estimates[job.id] = Estimate(start, is_bound=start < FOREVER)
+
+    def _plan(self, job: Job, tasks: int) -> bool:
+        cluster, tickets = self.cluster, list(self.cluster.waiting.tickets(job))
+        not_before = -inf if job.eligible_at else self._ready_at(job)
+        if not_before is None:
+            return True
+        throttle = job.spec.array.throttle if job.spec.array else None
+        ends = self._ends_of(job.array_id) if job.array_id else []
+        if self._last_starts and all(ticket.queue in self._last_starts for ticket in tickets):
+            not_before = max([not_before, *(self._last_starts[t.queue] for t in tickets[:1])])
+        for _ in range(tasks):
+            if not self._has_time():
+                return False
+            while throttle and len(ends) >= throttle:
+                not_before = max(not_before, heappop(ends))
+            best = earliest_of(self.plan, tickets, not_before)
+            if best is None:
+                break
+            ticket, placement = best
+            start, end = placement.start, placement.end
+            self.plan.reserve(ticket.shape, placement)
+            heappush(ends, end)
+            if job.id not in self.estimates:
+                self.estimates[job.id] = Estimate(start, ticket.queue, tuple(placement.layout), end)
+            if cluster.scheduler.lines[ticket.queue].depth == 1 and job.eligible_at:
+                self._last_starts[ticket.queue] = start
+            if start >= FOREVER:
+                break  # So will its other tasks be, which can hardly delay anyone.
+        return True
+
+    def _ends_of(self, array_id: int) -> list[float]:
+        if array_id not in self._ends:
+            records = self.cluster.families[array_id].records.values()
+            self._ends[array_id] = [self._end_of(job) for job in records if job.state in ACTIVE]
+            heapify(self._ends[array_id])
+        return self._ends[array_id]
+
+    def _end_of(self, job: Job) -> float:
+        return max(self.cluster.now, job.deadline or FOREVER)
+
+    def _ready_at(self, job: Job) -> float | None:
+        """When its begin time and dependency let it start, if its parents succeed."""
+        if (begin_at := earliest_begin(job)) is not None or job.dependency is None:
+            return begin_at
+        times = []
+        for condition in job.dependency.conditions:
+            parent, planned = (
+                self.cluster.jobs.get(condition.job),
+                self.estimates.get(condition.job),
+            )
+            if condition.verdict is not Verdict.WAITING:
+                times.append(condition.met_at if condition.verdict is Verdict.MET else inf)
+            elif (
+                parent is None or condition.kind is Kind.AFTER_NOT_OK or not (planned or parent.run)
+            ):
+                times.append(inf)
+            elif condition.kind is Kind.AFTER and planned:
+                times.append(planned.start + condition.delay_s)
+            elif parent.id == parent.array_id:
+                times.append(max(self._ends_of(parent.id), default=inf))
+            else:
+                times.append(planned.end if planned else self._end_of(parent))
+        ready_at = (min if job.dependency.any_suffices else max)(times)
+        return max(ready_at, job.spec.begin_at or 0) if ready_at < inf else None
+
+
+def _run_forward(cluster: Cluster, pending: list[Job], has_time: HasTime) -> tuple[Estimates, bool]:
+    records = {
+        (job.array_id or job.id, job.indexes.first if job.indexes else job.task): job.id
+        for job in pending
+    }
+    estimates: Estimates = {}
+    endings = [(end, job_id) for job_id, end in _ends(cluster, cluster.jobs.values())]
+    heapify(endings)
+    while records and has_time():
+        turn.advance(cluster)
+        changes = cluster.take_output().changes
+        started = [changes.jobs[event.job] for event in changes.events if event.name == "start"]
+        for job_id, end in _ends(cluster, started):
+            heappush(endings, (end, job_id))
+        for job in started:
+            if job.run and (record := records.pop((job.array_id or job.id, job.task), None)):
+                nodes = tuple(cluster.hosts.named[name].index for name in job.run.nodes)
+                estimates[record] = Estimate(
+                    cluster.now, job.run.queue, nodes, job.deadline or FOREVER
+                )
+        cluster.now = min(endings[0][0] if endings else inf, cluster.next_begin_at() or inf)
+        if cluster.now == inf:
+            return estimates, True
+        while endings and endings[0][0] <= cluster.now:
+            lifecycle.conclude(cluster, cluster.jobs[heappop(endings)[1]], State.COMPLETED, 0)
+    return estimates, not records
+
+
+def _ends(cluster: Cluster, jobs: Iterable[Job]) -> Iterator[tuple[int, float]]:
+    for job in jobs:
+        if job.state is State.COMPLETING:
+            yield job.id, cluster.now
+        elif job.state is State.RUNNING and job.deadline:
+            yield job.id, max(cluster.now, job.deadline)

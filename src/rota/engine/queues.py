@@ -1,0 +1,138 @@
+"""What each queue makes of a job: its defaults, its limits and the nodes that it offers."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rota.engine.hosts import Hosts
+from rota.engine.scheduling.shape import Memo, Shape
+from rota.engine.scheduling.timeline import FOREVER
+from rota.engine.scheduling.vectors import NodeSet
+from rota.model import constraint
+from rota.model.config import Config, QueueConfig
+from rota.model.errors import Code, Refused
+from rota.model.records import QueueState
+from rota.model.spec import Request, Spec
+from rota.model.units import counted, format_duration, format_memory
+
+_CACHED_REQUESTS = 20_000
+
+
+class Breach(NamedTuple):
+    """A limit of its queue that a job is over."""
+
+    word: str  # Slurm's reason
+    problem: str
+    code: Code = Code.NEVER_FITS
+
+
+class Terms(NamedTuple):
+    """A request as one queue would run it."""
+
+    request: Request
+    time_limit_s: int | None
+    shapes: tuple[Shape, ...]  # more than one only for a constraint with alternatives
+    breach: Breach | None
+
+    @property
+    def duration_s(self) -> float:
+        return self.time_limit_s or 2 * FOREVER
+
+
+class Queues:
+    def __init__(self, config: Config, hosts: Hosts, states: Mapping[str, QueueState]) -> None:
+        self._configs, self._hosts = config.queues, hosts
+        self.states = {name: states.get(name, QueueState()) for name in config.queues}
+        self.nodes = Memo(self._nodes)
+        self._terms = lru_cache(_CACHED_REQUESTS)(self._work_out_terms)
+        self._shapes = lru_cache(_CACHED_REQUESTS)(self._work_out_shapes)
+
+    def follow_nodes(self) -> None:
+        """Call this when a node comes, goes or changes size."""
+        self.nodes.clear()
+        self._terms.cache_clear()
+        self._shapes.cache_clear()
+
+    def terms(self, spec: Spec, queue: str) -> Terms:
+        return self._terms(spec.request, spec.time_limit_s, queue)
+
+    def _nodes(self, queue: str) -> NodeSet:
+        if queue not in self._configs:
+            return 0
+        names = self._configs[queue].nodes
+        return self._hosts.select(self._hosts.named if names is None else names)
+
+    def _work_out_terms(self, request: Request, time_limit_s: int | None, queue: str) -> Terms:
+        config = self._configs.get(queue, QueueConfig())
+        request = _with_defaults(request, config)
+        asked_s = config.default_time if time_limit_s is None else time_limit_s
+        limit_s = int(asked_s or config.max_time) or None
+        shapes = self._shapes(request, queue)
+        return Terms(request, limit_s, shapes, _breach(config, queue, shapes[0], limit_s))
+
+    def _work_out_shapes(self, request: Request, queue: str) -> tuple[Shape, ...]:
+        hosts = self._hosts
+        allowed = self.nodes[queue] & ~hosts.select(request.excluded_nodes)
+        required = hosts.select(request.required_nodes)
+        if required.bit_count() < len(request.required_nodes):
+            allowed = 0
+        elif required.bit_count() > (request.max_nodes or request.nodes or FOREVER):
+            # More nodes are named than are wanted, so the list is a choice.
+            allowed, required = allowed & required, 0
+        choices = [-1]
+        if request.constraint:
+            choices = constraint.evaluate(
+                request.constraint, lambda f: hosts.with_feature.get(f, 0)
+            )
+        kinds, licences = hosts.timeline.kinds, hosts.licence_needs(request.licences)
+        return tuple(
+            Shape(request, kinds, allowed & nodes, required, licences) for nodes in choices
+        )
+
+
+def _with_defaults(request: Request, config: QueueConfig) -> Request:
+    has_gpus = request.gpus or request.gpus_per_node or request.gpus_per_task
+    if (
+        has_gpus
+        and config.default_cpus_per_gpu
+        and not (request.cpus_per_gpu or request.cpus_per_task)
+    ):
+        request = replace(request, cpus_per_gpu=config.default_cpus_per_gpu)
+    if (request.memory_mb, request.memory_per_cpu_mb, request.memory_per_gpu_mb) != (None,) * 3:
+        return request
+    if has_gpus and config.default_mem_per_gpu:
+        return replace(request, memory_per_gpu_mb=int(config.default_mem_per_gpu))
+    if config.default_mem_per_cpu:
+        return replace(request, memory_per_cpu_mb=int(config.default_mem_per_cpu))
+    return request
+
+
+def _breach(config: QueueConfig, queue: str, shape: Shape, limit_s: int | None) -> Breach | None:
+    def problem(asked: str, most: object, verb: str = "have") -> str:
+        return f"you asked for {asked}, but jobs in {queue!r} may {verb} at most {most}"
+
+    if config.max_time and limit_s and limit_s > config.max_time:
+        text = problem(format_duration(limit_s), format_duration(config.max_time), "run for")
+        return Breach("PartitionTimeLimit", text, Code.TIME_LIMIT)
+    if config.max_nodes is not None and shape.fewest_nodes > config.max_nodes:
+        return Breach(
+            "PartitionNodeLimit", problem(counted(shape.fewest_nodes, "node"), config.max_nodes)
+        )
+    if (config.max_cpus, config.max_gpus, config.max_mem) == (None,) * 3 or not shape.nodes:
+        return None
+    cpus, memory_mb, gpus = shape.largest_total
+    for count, most, noun in ((cpus, config.max_cpus, "CPU"), (gpus, config.max_gpus, "GPU")):
+        if most is not None and count > most:
+            return Breach("PartitionConfig", problem(counted(count, noun), most))
+    if config.max_mem is not None and memory_mb > config.max_mem:
+        return Breach(
+            "PartitionConfig",
+            problem(f"{format_memory(memory_mb)} of memory", format_memory(config.max_mem)),
+        )
+    return None
+
+
+def refuse(breach: Breach) -> Refused:
+    return Refused(breach.problem, "ask for less, or choose another queue", breach.code)

@@ -1,0 +1,202 @@
+"""The scheduling pass: start jobs in order, and later ones only where they delay no reservation.
+
+All queues are served in one order, on one plan. The controller, the forecast and the simulator
+all run this.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from heapq import heapify, heappop, heappush
+from itertools import islice
+from math import inf
+
+from rota.engine.scheduling.line import Line, Ticket
+from rota.engine.scheduling.plan import Placement, Plan
+from rota.engine.scheduling.shape import Layout, Memo, Shape
+from rota.engine.scheduling.timeline import Timeline
+from rota.model.config import QueueConfig
+
+# Starts the job, claiming its resources and removing its tickets, and returns the claim's owner.
+# It returns None if the job cannot have this layout after all.
+Starter = Callable[[Ticket, Layout, Plan], int | None]
+
+_MAX_KNOWN_SHAPES = 50_000
+
+
+class Scheduler:
+    def __init__(self, timeline: Timeline, queues: Mapping[str, QueueConfig]) -> None:
+        self.timeline = timeline
+        self.lines = {name: Line(config) for name, config in queues.items()}
+        self.tickets: dict[int, list[Ticket]] = {}  # those that are in a line, by job
+        self.passes = 0
+        self.focus: int | None = None  # the job being handled
+        # A job that needs nodes that are out of service is parked: it uses no depth.
+        self._parked: dict[int, list[Ticket]] = {}
+        self._usable = timeline.usable
+        self._viable: Memo[Shape, bool] = Memo(lambda shape: shape.fits_when_idle(self._usable))
+        self._pass: Pass | None = None
+
+    def add(self, job: int, tickets: Iterable[Ticket]) -> None:
+        current = self._pass
+        for ticket in tickets:
+            if not self._viable[ticket.shape]:
+                self._parked.setdefault(job, []).append(ticket)
+                continue
+            self.tickets.setdefault(job, []).append(ticket)
+            is_head = self.lines[ticket.queue].add(ticket)
+            if current and current.reserved_to and ticket < current.reserved_to:
+                self._pass = None
+            elif current and is_head:
+                heappush(current.candidates, ticket)
+
+    def remove(self, job: int) -> None:
+        current = self._pass
+        self._parked.pop(job, None)
+        for ticket in self.tickets.pop(job, ()):
+            successor = self.lines[ticket.queue].remove(ticket)
+            if current and current.depends_on and ticket <= current.depends_on:
+                self._pass = None
+            if current and successor:
+                heappush(current.candidates, successor)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no job could start, as things stand."""
+        current = self._pass
+        if not self.tickets and not self._parked:
+            return True
+        return bool(current and current.version == self.timeline.version and not current.candidates)
+
+    def run(self, now: float, start: Starter, effort: float = inf) -> float:
+        """Start what can start, but pause after `effort` starts and reservations; return the rest.
+
+        The pass is kept: the next call goes on with it, unless a change has outdated it.
+        """
+        while effort > 0 and not self.is_settled:
+            if self._pass is None or self._pass.version != self.timeline.version:
+                self.review_parking()
+                self._pass = Pass(self, now)
+                self.passes += 1
+            effort = self._pass.run(now, start, effort)
+        return effort
+
+    def review_parking(self) -> None:
+        if self._usable == self.timeline.usable and len(self._viable) < _MAX_KNOWN_SHAPES:
+            return
+        before, self._usable = dict(self._viable), self.timeline.usable
+        self._viable.clear()
+        everyone = [*self.tickets.values(), *self._parked.values()]
+        moved = {
+            t.job
+            for tickets in everyone
+            for t in tickets
+            if self._viable[t.shape] != before[t.shape]
+        }
+        for job in moved:
+            tickets = sorted(self.tickets.get(job, []) + self._parked.get(job, []))
+            self.remove(job)
+            self.add(job, tickets)
+
+
+class Pass:
+    def __init__(self, scheduler: Scheduler, now: float) -> None:
+        timeline = scheduler.timeline
+        self.scheduler, self.version, self.plan = scheduler, timeline.version, Plan(timeline, now)
+        self.reserved_to: Ticket | None = None
+        self.depends_on: Ticket | None = (
+            None  # Taking out this or an earlier one changes the outcome.
+        )
+        self.candidates: list[Ticket] = []
+        self._allowance: dict[str, int] = {}  # the reservations that each queue has left
+        self._misfits: dict[Shape, float] = {}  # the shortest duration that did not fit
+        self._spare_cpus = spare = timeline.most_spare_cpus()
+        for name, line in scheduler.lines.items():
+            self._allowance[name], heads = line.reservations, line.heads
+            if spare:
+                self.candidates += [
+                    t for t in islice(heads, line.depth) if t.shape.least_cpus <= spare
+                ]
+                if len(heads) > line.depth:
+                    self._depend_on(heads[line.depth - 1])
+        heapify(self.candidates)
+
+    def run(self, now: float, start: Starter, effort: float) -> float:
+        scheduler, candidates, plan = self.scheduler, self.candidates, self.plan
+        while candidates and effort > 0:
+            ticket = heappop(candidates)
+            shape, duration_s = ticket.shape, ticket.duration_s
+            if shape.least_cpus > self._spare_cpus or self._misfits.get(shape, inf) <= duration_s:
+                continue
+            if ticket not in scheduler.tickets.get(ticket.job, ()):
+                continue
+            if not scheduler.lines[ticket.queue].is_within_depth(ticket):
+                self._depend_on(ticket)
+                continue
+            scheduler.focus = ticket.job
+            layout = plan.fit_now(shape, now, duration_s)
+            # A reservation matters only to a later job that fits now, so it is made only then.
+            if layout and self._allowance and (made := self._reserve_ahead_of(ticket, effort)):
+                effort -= made
+                heappush(candidates, ticket)
+            elif layout and (owner := start(ticket, layout, plan)) is not None:
+                effort -= 1
+                plan.follow_claim(*plan.timeline.claims[owner])
+                self._spare_cpus = plan.timeline.most_spare_cpus()
+                if ticket in scheduler.tickets.get(ticket.job, ()):  # An array has more tasks.
+                    heappush(candidates, ticket)
+                if scheduler._pass is not self:
+                    break
+            else:
+                self._misfits[shape] = duration_s
+        return effort
+
+    def reserve_all(self) -> dict[int, tuple[Ticket, Placement]]:
+        """Make every reservation that the policies call for, and return them by job."""
+        made: dict[int, tuple[Ticket, Placement]] = {}
+        self._reserve_ahead_of(None, inf, made)
+        return made
+
+    def _depend_on(self, ticket: Ticket) -> None:
+        self.depends_on = max(ticket, self.depends_on or ticket)
+
+    def _reserve_ahead_of(
+        self,
+        later: Ticket | None,
+        effort: float,
+        made: dict[int, tuple[Ticket, Placement]] | None = None,
+    ) -> int:
+        scheduler, allowance, count = self.scheduler, self._allowance, 0
+        while count < effort:
+            first = later
+            for name in allowance:
+                ticket = scheduler.lines[name].after(self.reserved_to)
+                first = ticket if ticket and (first is None or ticket < first) else first
+            if first is None or (later and first.job == later.job):
+                break
+            scheduler.focus, tickets = first.job, scheduler.tickets[first.job]
+            self.reserved_to = tickets[-1]
+            self._depend_on(tickets[-1])
+            for _ in range(first.tasks):
+                best = earliest_of(self.plan, [t for t in tickets if t.queue in allowance])
+                if best is None:
+                    break
+                ticket, placement = best
+                self.plan.reserve(ticket.shape, placement)
+                if made is not None:
+                    made.setdefault(ticket.job, best)
+                count += 1
+                allowance[ticket.queue] -= 1
+                if not allowance[ticket.queue]:
+                    del allowance[ticket.queue]
+        return count
+
+
+def earliest_of(
+    plan: Plan, tickets: Iterable[Ticket], not_before: float = -inf
+) -> tuple[Ticket, Placement] | None:
+    """The one of a job's tickets that can start first."""
+    best = None
+    for ticket in tickets:
+        placement = plan.earliest(ticket.shape, ticket.duration_s, not_before)
+        if placement and (best is None or placement.start < best[1].start):
+            best = ticket, placement
+    return best

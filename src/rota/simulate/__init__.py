@@ -1,0 +1,1 @@
+"""Workload logs, replayed through the real scheduler."""
