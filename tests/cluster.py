@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from rota.agent import cgroups
+
 ROTA = str(Path(sys.executable).with_name("rota"))
 FINISHED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL"}
 
@@ -131,3 +133,5 @@ class Cluster:
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
+        for link in self.home.glob("nodes/*/spool/*/cgroup"):
+            cgroups.remove(link.readlink())

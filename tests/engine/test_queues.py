@@ -254,3 +254,21 @@ def test_jobs_behind_more_than_can_be_planned_get_a_bound():
 def test_a_bad_configuration_is_refused_with_its_line(text, words):
     with pytest.raises(Refused, match=words):
         parse_config(text.encode())
+
+
+def test_responsive_learns_who_is_quick_but_priority_still_rules():
+    world = World(machine("n1", 8), config='[queues.main]\npolicy = "responsive"')
+
+    def submit(uid, nice=0):
+        return world.submit(cpus_per_task=5, time=86400, spec={"uid": uid, "nice": nice})
+
+    for uid, run_s in [(1, 80_000), (2, 5)] * 5:
+        job = submit(uid)
+        world.wait(run_s)
+        world.end(job)
+    submit(1)
+    slow, quick, urgent = submit(1), submit(2), submit(1, nice=-1)
+    world.wait(86400)
+    late = submit(2)
+    order = [ticket.job for ticket in world.cluster.scheduler.lines["main"].order]
+    assert order == [urgent, quick, slow, late]

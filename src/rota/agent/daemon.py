@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import signal
-from contextlib import suppress
 from pathlib import Path
 
 import zmq
@@ -41,7 +40,6 @@ class Agent:
             await self.watch.look()
         socket = self._endpoint.socket
         socket.probe_router = True  # The controller learns of each connection, and sends Welcome.
-        socket.immediate = True  # Otherwise only the first connection would send that probe.
         socket.reconnect_ivl = 20
         socket.reconnect_ivl_max = 500
         socket.connect(controller_address)
@@ -60,8 +58,8 @@ class Agent:
 
     def _flush(self) -> None:
         reports, self._outbox = self._outbox, []
-        with suppress(zmq.ZMQError):  # Nobody listens, and the next inventory will say it all.
-            self._endpoint.send(encode(Reports(VERSION, reports)))
+        # If nobody listens, the next inventory will say it all.
+        self._endpoint.send(encode(Reports(VERSION, reports)))
 
     def _on_orders(self, data: bytes) -> None:
         orders = self._decode(data)

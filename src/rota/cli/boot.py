@@ -9,55 +9,56 @@ from pathlib import Path
 
 from rota.model.errors import Refused
 
+_UNIT_PREFIX = "rota-up-"
+_SCOPE = ["systemd-run", "--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes"]
+_LOGIN_MANAGER = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
 
-def _run(*argv: str, text: str | None = None) -> str | None:
-    """The output, or None if the program is missing or fails."""
+
+def _run(*argv: str, data: bytes = b"") -> subprocess.CompletedProcess[bytes]:
     try:
-        done = subprocess.run(argv, input=text or "", capture_output=True, text=True, timeout=30)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return None if done.returncode else done.stdout
+        environment = os.environ | {"LC_ALL": "C"}
+        return subprocess.run(argv, input=data, capture_output=True, env=environment, timeout=30)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(argv, 127, b"", str(error).encode())
+
+
+def _succeeds(*argv: str) -> bool:
+    return _run(*argv).returncode == 0
 
 
 def _own_cgroup() -> str:
     return Path("/proc/self/cgroup").read_text()
 
 
-@cache
+def _is_in_a_login() -> bool:
+    return "/user.slice/" in _own_cgroup() and f"/{_UNIT_PREFIX}" not in _own_cgroup()
+
+
 def _lingers() -> bool:
     """Whether this user's own systemd keeps running after logout."""
-    return (
-        _run("loginctl", "show-user", str(os.getuid()), "--property=Linger") or ""
-    ).strip() == "Linger=yes"
+    return b"=yes" in _run("loginctl", "show-user", str(os.getuid()), "--property=Linger").stdout
 
 
 @cache
-def outside_the_session() -> list[str]:
+def outside_the_login() -> list[str]:
     """A prefix for a command that must outlive this login. It also grants control groups."""
-    prefix = ["systemd-run", "--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes"]
-    cgroup = _own_cgroup()
-    in_session = "/user.slice/" in cgroup and f"/{_UNIT_PREFIX}" not in cgroup
-    return prefix if in_session and _lingers() and _run(*prefix, "true") is not None else []
+    return _SCOPE if _is_in_a_login() and _lingers() and _succeeds(*_SCOPE, "true") else []
 
 
 def logout_advice() -> str | None:
-    cgroup = _own_cgroup()
-    if "/user.slice/" not in cgroup or _lingers():
+    if not _is_in_a_login() or outside_the_login():
         return None
-    manager = "org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"
-    kills = (_run("busctl", "get-property", *manager, "KillUserProcesses") or "").split()[-1:] == [
-        "true"
-    ]
+    kills = (
+        b"true"
+        in _run("busctl", "get-property", *_LOGIN_MANAGER.split(), "KillUserProcesses").stdout
+    )
     # A desktop's terminals belong to the user's systemd, which stops at the last logout.
-    if kills or "/user@" in cgroup:
-        return (
-            "this machine ends your processes when you log out. To keep the cluster, "
-            "run `loginctl enable-linger` and then `rota restart` before you start jobs."
-        )
-    return None
-
-
-_UNIT_PREFIX = "rota-up-"
+    if not kills and "/user@" not in _own_cgroup():
+        return None
+    return (
+        "this machine ends your processes when you log out. To keep the cluster, run "
+        "`loginctl enable-linger`, log in again, and run `rota restart` before you start jobs."
+    )
 
 
 def _name(home: Path) -> str:
@@ -69,7 +70,13 @@ def _unit_path(home: Path) -> Path:
     return config / "systemd" / "user" / f"{_name(home)}.service"
 
 
-def _unit(home: Path, command: list[str]) -> str:
+def _variables(home: Path) -> dict[str, str]:
+    # Python or NVML may be found only through the library path.
+    libraries = {name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}}
+    return {"ROTA_HOME": str(home), **libraries}
+
+
+def unit(home: Path, command: list[str]) -> str:
     def quoted(word: str) -> str:
         return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
@@ -83,7 +90,7 @@ ConditionHost={os.uname().nodename}
 Type=oneshot
 RemainAfterExit=yes
 Delegate=yes
-Environment={quoted(f"ROTA_HOME={home}")}
+Environment={" ".join(quoted(f"{name}={value}") for name, value in _variables(home).items())}
 ExecStart={" ".join(quoted(word).replace("$", "$$") for word in command)}
 
 [Install]
@@ -91,41 +98,50 @@ WantedBy=default.target
 """
 
 
-def _rewrite_crontab(home: Path, lines: list[str]) -> bool:
-    current = (_run("crontab", "-l") or "").splitlines()
-    wanted = [line for line in current if not line.endswith(f"# {_name(home)}")] + lines
-    return (
-        wanted == current
-        or _run("crontab", "-", text="".join(f"{line}\n" for line in wanted)) is not None
+def _set_cron_line(home: Path, command: str | None) -> str:
+    """Returns what went wrong, if anything did."""
+    listed, mark = _run("crontab", "-l"), f" # {_name(home)}"
+    # Writing a crontab that we could not read would lose its other lines.
+    if listed.returncode and b"no crontab" not in listed.stderr:
+        return listed.stderr.decode(errors="replace").strip() or "crontab failed"
+    before = listed.stdout.splitlines()
+    after = [line for line in before if not line.endswith(mark.encode())]
+    after += [os.fsencode("@reboot " + command.replace("%", "\\%") + mark)] if command else []
+    if after == before:
+        return ""
+    written = _run("crontab", "-", data=b"".join(line + b"\n" for line in after))
+    return (written.stderr.decode(errors="replace").strip() or "crontab failed") * bool(
+        written.returncode
     )
 
 
-def enable(home: Path, command: list[str]) -> list[str]:
+def enable(home: Path, command: list[str]) -> str:
     """Arrange for `command` to run at boot, and say how."""
-    has_systemd = _run("systemctl", "--user", "show-environment") is not None
-    if has_systemd and (
-        _lingers() or _run("loginctl", "--no-ask-password", "enable-linger") is not None
-    ):
+    has_systemd = _succeeds("systemctl", "--user", "show-environment")
+    if has_systemd and (_lingers() or _succeeds("loginctl", "--no-ask-password", "enable-linger")):
         path = _unit_path(home)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(_unit(home, command))
-        if _run("systemctl", "--user", "enable", str(path)) is not None:
-            return [f"the cluster will start at boot, through {path}"]
-    line = f"ROTA_HOME={shlex.quote(str(home))} {shlex.join(command)} >/dev/null".replace(
-        "%", "\\%"
-    )
-    if _rewrite_crontab(home, [f"@reboot {line} # {_name(home)}"]):
-        return ["the cluster will start at boot, through your crontab"]
-    raise Refused(
-        "the cluster is up, but neither systemd nor cron will start it at boot for you",
-        f"ask an administrator for `loginctl enable-linger {os.getuid()}`, "
-        f"or have this run at boot: {line}",
-    )
+        path.write_bytes(os.fsencode(unit(home, command)))
+        if _succeeds("systemctl", "--user", "enable", str(path)):
+            return f"the cluster will start at boot, through {path}"
+        path.unlink()
+    settings = (f"{name}={shlex.quote(value)}" for name, value in _variables(home).items())
+    line = f"{' '.join(settings)} {shlex.join(command)} >/dev/null"
+    if problem := _set_cron_line(home, line):
+        raise Refused(
+            f"the cluster is up, but neither systemd nor cron will start it at boot ({problem})",
+            f"ask an administrator for `loginctl enable-linger {os.getuid()}`, "
+            f"or have this run at boot: {line}",
+        )
+    return "the cluster will start at boot, through your crontab"
 
 
-def disable(home: Path, _command: list[str]) -> list[str]:
+def disable(home: Path) -> str:
     if (path := _unit_path(home)).exists():
         _run("systemctl", "--user", "disable", path.name)
         path.unlink()
-    _rewrite_crontab(home, [])
-    return ["the cluster will not start at boot"]
+    if _name(home).encode() in _run("crontab", "-l").stdout and (
+        problem := _set_cron_line(home, None)
+    ):
+        raise Refused(f"cannot take the cluster out of your crontab ({problem})")
+    return "the cluster will not start at boot"

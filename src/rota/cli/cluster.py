@@ -141,8 +141,10 @@ async def up(call: Call, args: Arguments) -> None:
     with exclusive(call.home):
         _announce(call, args, _bring_up(call.home, _settings(call.home, args)))
     if "at-boot" in args:
-        change = boot.enable if args["at-boot"] else boot.disable
-        call.warn(*(f"rota: {line}" for line in change(call.home, [*ROTA, "up"])))
+        home = call.home
+        call.warn(
+            f"rota: {boot.enable(home, [*ROTA, 'up']) if args['at-boot'] else boot.disable(home)}"
+        )
 
 
 async def restart(call: Call, args: Arguments) -> None:

@@ -79,7 +79,7 @@ class Daemon:
         self.log.parent.mkdir(exist_ok=True)
         with open(self.log, "ab") as log:
             return subprocess.Popen(
-                [*boot.outside_the_session(), *ROTA, *arguments],
+                [*boot.outside_the_login(), *ROTA, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

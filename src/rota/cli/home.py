@@ -33,8 +33,9 @@ class Settings(msgspec.Struct, omit_defaults=True):
 
 def claim(home: Path) -> None:
     """Make the folder private, and this host's alone until `release`."""
-    if ":" in str(home):
-        raise Refused(f"{home} cannot go on a job's PATH", "choose a ROTA_HOME without ':'")
+    if ":" in str(home) or "\n" in str(home):
+        hint = "choose a ROTA_HOME without ':' or line breaks"
+        raise Refused(f"{home} cannot go on a job's PATH", hint)
     home.mkdir(parents=True, exist_ok=True)
     info = home.stat()
     if info.st_uid != os.geteuid():

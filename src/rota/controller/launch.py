@@ -55,9 +55,7 @@ class Launcher:
         else:
             first = sum(each.tasks for each in step.shares[:position])
             ranks = range(first, first + share.tasks)
-            gpus_each = (
-                step.spec or job.spec
-            ).request.gpus_per_task or job.spec.request.gpus_per_task
+            gpus_each = (step.spec or job.spec).request.gpus_per_task
             gpus_each = gpus_each if (gpus_each or 0) * share.tasks <= len(share.gpus) else None
             variables |= environment.of_step(step, position, ranks, context.umask)
 

@@ -111,7 +111,7 @@ class Service:
         if config != self.config:
             self.config, old = config, self.cluster
             self.cluster = self._load()
-            self.cluster.inherit_connections(old)
+            self.cluster.inherit(old)
             log.info("the configuration was reloaded")
             await self.change(lambda _: None)
 

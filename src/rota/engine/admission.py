@@ -6,7 +6,6 @@ from rota.engine import dependencies
 from rota.engine.cluster import Cluster
 from rota.engine.queues import Breach, refuse
 from rota.engine.scheduling.shape import Shape
-from rota.engine.scheduling.vectors import NodeKind
 from rota.model import constraint, hostlist
 from rota.model.dependency import Dependency
 from rota.model.errors import Code, Refused
@@ -44,12 +43,27 @@ def submit(
         priority=priority,
         hold=HELD_BY_USER if held else None,
     )
+    if cluster.scheduler.lines[spec.queues[0]].is_responsive:
+        job.place = cluster.now + _shift_s(cluster, spec), job.id
     if indexes:
         job.array_id, job.indexes = job.id, indexes
     cluster.file(job, "submit")
     if dependency:
         dependencies.attach(cluster, job, dependency)
     return job
+
+
+def _shift_s(cluster: Cluster, spec: Spec) -> float:
+    queue = spec.queues[0]
+    terms, kinds = cluster.queues.terms(spec, queue), cluster.queues.kinds(queue)
+    cpus, _, gpus = next(shape for shape in terms.shapes if shape.could_run).largest_total
+    share = max(
+        cpus / sum(kind.cpus * count for kind, count in kinds.items()),
+        gpus and gpus / sum(len(kind.gpu_types) * count for kind, count in kinds.items()),
+    )
+    return cluster.scheduler.experience.shift_s(
+        spec.uid, terms.time_limit_s, cpus, min(1, share), cluster.now
+    )
 
 
 def check_priority(wanted: int, present: int, by_admin: bool) -> None:
@@ -117,11 +131,7 @@ def _refusal(cluster: Cluster, spec: Spec, queue: str, is_new: bool) -> Refused 
 
 def _shortfall(cluster: Cluster, shape: Shape, queue: str) -> str:
     request, in_queue = shape.request, cluster.queues.nodes[queue]
-    kinds: dict[NodeKind, int] = {
-        kind: (nodes & in_queue).bit_count()
-        for kind, nodes in cluster.hosts.timeline.kinds.items()
-        if nodes & in_queue
-    }
+    kinds = cluster.queues.kinds(queue)
     if not kinds:
         return f"{queue!r} has no nodes"
     if shape.required & ~in_queue:

@@ -69,8 +69,9 @@ class Cluster:
         for step in snapshot.steps:
             self.steps[step.id.job][step.id.number] = step
 
-    def inherit_connections(self, old: "Cluster") -> None:
+    def inherit(self, old: "Cluster") -> None:
         """Take over what is not stored, when only the configuration has changed."""
+        self.scheduler.experience = old.scheduler.experience
         for name, host in self.hosts.named.items():
             host.online, host.health = old.hosts.named[name].online, old.hosts.named[name].health
             self.hosts.refresh(host)

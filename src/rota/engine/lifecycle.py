@@ -25,6 +25,9 @@ _MAX_INTERRUPTIONS = 5
 
 def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> None:
     """`job` must have been withdrawn."""
+    if cluster.scheduler.learns and job.eligible_at and not job.spec.array:
+        # An array's last task has waited mostly for its own kind.
+        cluster.scheduler.experience.note_wait(cluster.now - job.eligible_at, cluster.now)
     job.state = State.RUNNING
     job.run = Run(job.attempts, queue, shares, cluster.now, steps_started=job.leading_step + 1)
     job.attempts += 1
@@ -152,6 +155,9 @@ def _close(cluster: Cluster, job: Job) -> None:
     assert run and run.outcome
     cluster.steps.pop(job.id, None)
     run.ended_at = max(run.started_at, run.ended_at or cluster.now)
+    if cluster.scheduler.learns and run.outcome is not State.PENDING:
+        cpus, run_s = sum(share.cpus for share in run.shares), run.ended_at - run.started_at
+        cluster.scheduler.experience.note_run(job.spec.uid, job.spec.time_limit_s, cpus, run_s)
     interruptions = sum(earlier.outcome is State.NODE_FAIL for earlier in job.earlier_runs)
     may_restart = job.spec.is_batch and job.spec.requeue and interruptions < _MAX_INTERRUPTIONS
     if run.outcome is State.PENDING:

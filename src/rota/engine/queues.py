@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rota.engine.hosts import Hosts
 from rota.engine.scheduling.shape import Memo, Shape
 from rota.engine.scheduling.timeline import FOREVER
-from rota.engine.scheduling.vectors import NodeSet
+from rota.engine.scheduling.vectors import NodeKind, NodeSet
 from rota.model import constraint
 from rota.model.config import Config, QueueConfig
 from rota.model.errors import Code, Refused
@@ -57,6 +57,14 @@ class Queues:
 
     def terms(self, spec: Spec, queue: str) -> Terms:
         return self._terms(spec.request, spec.time_limit_s, queue)
+
+    def kinds(self, queue: str) -> dict[NodeKind, int]:
+        """How many nodes of each kind the queue has."""
+        counts = (
+            (kind, (nodes & self.nodes[queue]).bit_count())
+            for kind, nodes in self._hosts.timeline.kinds.items()
+        )
+        return {kind: count for kind, count in counts if count}
 
     def _nodes(self, queue: str) -> NodeSet:
         if queue not in self._configs:

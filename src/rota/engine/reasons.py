@@ -84,10 +84,15 @@ class Reasons:
                 return Reason(
                     LICENCES, f"it needs {count} of the licence {name}, and too few are free"
                 )
-        holders = [
-            f"GPU {index} on {host.name} is {user}"
-            for host in hosts.among(shape.nodes & sum(1 << node for node in timeline.withheld))
-            if shape.demand(timeline.kind[host.index], shape.least).gpus > len(host.free_gpus())
-            for index, user in host.foreign_gpus().items()
-        ]
+        holders = []
+        for host in hosts.among(shape.nodes & sum(1 << node for node in timeline.withheld)):
+            suitable = {
+                gpu.index for gpu in host.gpus if shape.request.gpu_type in (None, gpu.type)
+            }
+            free = sum(gpu.index in suitable for gpu in host.free_gpus())
+            if shape.demand(timeline.kind[host.index], shape.least).gpus > free:
+                users = host.foreign_gpus().items()
+                holders += [
+                    f"GPU {n} on {host.name} is {user}" for n, user in users if n in suitable
+                ]
         return Reason("GpuInUseOutsideRota", "; ".join(holders)) if holders else None

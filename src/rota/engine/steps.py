@@ -11,7 +11,7 @@ from rota.engine.scheduling.vectors import EMPTY_NODE
 from rota.model.errors import Code, Refused
 from rota.model.job import LIVE, Job, Share, State, Step, StepId, StepSpec
 from rota.model.spec import Request
-from rota.model.units import counted
+from rota.model.units import counted, format_memory
 
 
 def create(cluster: Cluster, job_id: int, spec: StepSpec) -> Step | None:
@@ -36,6 +36,10 @@ def create(cluster: Cluster, job_id: int, spec: StepSpec) -> Step | None:
             "ask for less, or submit a larger job",
             Code.NEVER_FITS,
         )
+    booked_mb = min(share.memory_mb for share in job.run.shares)
+    if booked_mb and (spec.request.memory_mb or 0) > booked_mb:
+        problem = f"job {job.label} has only {format_memory(booked_mb)} of memory on a node"
+        raise Refused(problem, "ask for less, or submit a larger job", Code.STEP_MEMORY)
     if (shares := _place(job, spec.request, _rivals(cluster, job, spec))) is None:
         return None
     step = Step(StepId(job.id, job.run.attempt, job.run.steps_started), shares, cluster.now, spec)

@@ -16,6 +16,7 @@ class Code(Enum):
     QUEUE_CLOSED = auto()
     DENIED = auto()
     NEVER_FITS = auto()
+    STEP_MEMORY = auto()
     TIME_LIMIT = auto()
     DEPENDENCY = auto()
     ARRAY = auto()

@@ -47,6 +47,7 @@ def replay(
     )
     starts, running = [inf] * len(jobs), [(inf, -1)]
     now, arrived = 0.0, 0
+    experience = scheduler.experience if scheduler.learns else None
 
     def start(ticket: Ticket, *_: object) -> int:
         number, job = ticket.job, jobs[ticket.job]
@@ -55,16 +56,28 @@ def replay(
         timeline.claim(number, Claim(end, {pool: vector(job.processors)}))
         heappush(running, (now + job.run_s, number))
         starts[number] = now
+        if experience:
+            experience.note_wait(now - job.submitted_at, now)
         return number
 
     arrivals = [*(job.submitted_at for job in jobs), inf]
     while (now := min(arrivals[arrived], running[0][0])) < inf:
         while running[0][0] == now:
-            timeline.release(heappop(running)[1])
+            timeline.release(number := heappop(running)[1])
+            if experience:
+                job = jobs[number]
+                experience.note_run(job.user, job.limit_s, job.processors, job.run_s)
         while arrivals[arrived] == now:
             job, number = jobs[arrived], arrived
             shape, duration_s = shapes[job.processors], job.limit_s or 2 * FOREVER
-            scheduler.add(number, [Ticket(0, (now, number), number, 0, _QUEUE, shape, duration_s)])
+            share = job.processors / processors
+            shift_s = (
+                experience.shift_s(job.user, job.limit_s, job.processors, share, now)
+                if experience
+                else 0
+            )
+            place = now + shift_s, number
+            scheduler.add(number, [Ticket(0, place, number, 0, _QUEUE, shape, duration_s)])
             arrived += 1
             if arrived % _PROGRESS_EVERY == 0:
                 on_progress(_PROGRESS_EVERY)

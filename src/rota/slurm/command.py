@@ -25,6 +25,7 @@ SLURM_ERRORS = {
     Code.QUEUE_CLOSED: "Required partition not available (inactive or drain)",
     Code.DENIED: "Access/permission denied",
     Code.NEVER_FITS: "Requested node configuration is not available",
+    Code.STEP_MEMORY: "Memory required by task is not available",
     Code.TIME_LIMIT: "Requested time limit is invalid (missing or exceeds some limit)",
     Code.DEPENDENCY: "Job dependency problem",
     Code.ARRAY: "Invalid job array specification",

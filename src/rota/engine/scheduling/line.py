@@ -34,6 +34,7 @@ class Line:
             Policy.HYBRID: (config.queue_depth, config.reservation_depth),
             Policy.CONSERVATIVE: (config.queue_depth, config.queue_depth),
         }[config.policy]
+        self.is_responsive = config.policy is Policy.RESPONSIVE
         self.reservations = min(reservations, self.depth)
         self.order: SortedList[Ticket] = SortedList()
         self.heads: SortedList[Ticket] = SortedList()
@@ -75,6 +76,11 @@ class Line:
         if ticket is None:
             return self.order[0] if self.order else None
         return next(self.order.irange(ticket, inclusive=(False, True)), None)
+
+    def lets_pass(self, first: Ticket, later: Ticket, now: float) -> bool:
+        """A job that was moved back has no reservation against its equals until its place comes."""
+        are_equals = (first.queue, first.minus_priority) == (later.queue, later.minus_priority)
+        return self.is_responsive and are_equals and first.place[0] > now
 
     def is_within_depth(self, ticket: Ticket) -> bool:
         order = self.order

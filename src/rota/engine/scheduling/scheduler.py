@@ -11,6 +11,7 @@ from math import inf
 
 from rota.engine.scheduling.line import Line, Ticket
 from rota.engine.scheduling.plan import Placement, Plan
+from rota.engine.scheduling.responsive import Experience
 from rota.engine.scheduling.shape import Layout, Memo, Shape
 from rota.engine.scheduling.timeline import Timeline
 from rota.model.config import QueueConfig
@@ -27,6 +28,8 @@ class Scheduler:
         self.timeline = timeline
         self.lines = {name: Line(config) for name, config in queues.items()}
         self.tickets: dict[int, list[Ticket]] = {}  # those that are in a line, by job
+        self.learns = any(line.is_responsive for line in self.lines.values())
+        self.experience = Experience()
         self.passes = 0
         self.focus: int | None = None  # the job being handled
         # A job that needs nodes that are out of service is parked: it uses no depth.
@@ -134,7 +137,7 @@ class Pass:
             scheduler.focus = ticket.job
             layout = plan.fit_now(shape, now, duration_s)
             # A reservation matters only to a later job that fits now, so it is made only then.
-            if layout and self._allowance and (made := self._reserve_ahead_of(ticket, effort)):
+            if layout and self._allowance and (made := self._reserve_ahead_of(ticket, now, effort)):
                 effort -= made
                 heappush(candidates, ticket)
             elif layout and (owner := start(ticket, layout, plan)) is not None:
@@ -149,28 +152,30 @@ class Pass:
                 self._misfits[shape] = duration_s
         return effort
 
-    def reserve_all(self) -> dict[int, tuple[Ticket, Placement]]:
-        """Make every reservation that the policies call for, and return them by job."""
-        made: dict[int, tuple[Ticket, Placement]] = {}
-        self._reserve_ahead_of(None, inf, made)
-        return made
+    def reserve_all(self) -> None:
+        """Make every reservation that the policies call for."""
+        self._reserve_ahead_of(None, self.plan.now, inf)
 
     def _depend_on(self, ticket: Ticket) -> None:
         self.depends_on = max(ticket, self.depends_on or ticket)
 
-    def _reserve_ahead_of(
-        self,
-        later: Ticket | None,
-        effort: float,
-        made: dict[int, tuple[Ticket, Placement]] | None = None,
-    ) -> int:
+    def _reserve_ahead_of(self, later: Ticket | None, now: float, effort: float) -> int:
         scheduler, allowance, count = self.scheduler, self._allowance, 0
         while count < effort:
-            first = later
-            for name in allowance:
-                ticket = scheduler.lines[name].after(self.reserved_to)
-                first = ticket if ticket and (first is None or ticket < first) else first
-            if first is None or (later and first.job == later.job):
+            ahead = [
+                ticket
+                for name in allowance
+                if (ticket := scheduler.lines[name].after(self.reserved_to))
+                and (later is None or (ticket < later and ticket.job != later.job))
+            ]
+            if not ahead:
+                break
+            first = min(ahead)
+            if (
+                later
+                and len(ahead) == 1
+                and scheduler.lines[first.queue].lets_pass(first, later, now)
+            ):
                 break
             scheduler.focus, tickets = first.job, scheduler.tickets[first.job]
             self.reserved_to = tickets[-1]
@@ -181,8 +186,6 @@ class Pass:
                     break
                 ticket, placement = best
                 self.plan.reserve(ticket.shape, placement)
-                if made is not None:
-                    made.setdefault(ticket.job, best)
                 count += 1
                 allowance[ticket.queue] -= 1
                 if not allowance[ticket.queue]:

@@ -147,7 +147,7 @@ class Shape:
         """The least that the whole job books, whichever nodes it gets."""
         return self._total_on(EMPTY_NODE)
 
-    @property
+    @cached_property
     def largest_total(self) -> Demand:
         """The same where it takes whole nodes, if it gets the largest."""
         return Demand(*map(max, zip(*map(self._total_on, self.kinds), strict=True)))

@@ -1,0 +1,90 @@
+"""GPUs, through the real nvidia-ml-py and a stand-in for the library beneath it."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.cluster import Cluster, eventually
+from tests.integration.needs import require_programs
+
+SHOW = "echo $CUDA_VISIBLE_DEVICES; sleep 600"
+
+
+@pytest.fixture
+def nvml(tmp_path):
+    require_programs("gcc")
+    source, library = Path(__file__).with_name("nvml.c"), tmp_path / "libnvidia-ml.so.1"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return {"LD_LIBRARY_PATH": str(tmp_path), "NVML_STAND_IN": str(tmp_path)}
+
+
+@pytest.fixture
+def mine(fresh, nvml):
+    fresh.env |= nvml
+    return fresh
+
+
+@pytest.fixture
+def colleagues(tmp_path, nvml):
+    (tmp_path / "colleague").mkdir()
+    cluster = Cluster(tmp_path / "colleague")
+    cluster.env |= nvml
+    yield cluster
+    cluster.close()
+
+
+def devices(cluster, job):
+    return cluster.read(f"slurm-{job}.out").strip()
+
+
+def test_devices_are_numbered_in_pci_order_and_never_shared(mine):
+    mine.up("--cpus=8")
+    assert mine.ok("sinfo", "-ho", "%G") == "gpu:a100:2,gpu:t4:1\n"
+    flags = "--gres=gpu:t4:1", "--gpus=2", "--gpus=0"
+    jobs = [mine.submit(SHOW, flag, env={"CUDA_VISIBLE_DEVICES": "7"}) for flag in flags]
+    assert [devices(mine, job) for job in jobs] == ["2", "0,1", ""]
+    waiting = mine.submit("echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER", "--gpus=1")
+    assert mine.job(waiting)["reason"] == "Resources"
+    mine.ok("scancel", jobs[0])
+    assert devices(mine, waiting) == "2 PCI_BUS_ID"
+
+
+def test_gpu_ids_restrict_the_devices(mine):
+    assert "has no GPU 5" in mine.run("rota", "up", "--gpu-ids=5").stderr
+    mine.up("--gpu-ids=1,2")
+    assert mine.ok("srun", "--gpus=2", "printenv", "CUDA_VISIBLE_DEVICES") == "1,2\n"
+    assert mine.run("srun", "--gpus=3", "true").returncode == 1
+
+
+def test_a_gpu_that_an_outside_process_uses_is_skipped_until_free(mine, tmp_path):
+    mine.up("--cpus=8")
+    (tmp_path / "1").write_text(str(os.getpid()))  # First on the bus, and taken just now.
+    first, second = (mine.submit(SHOW, "--gpus=a100:1") for _ in range(2))
+    eventually(lambda: "GpuInUseOutsideRota" in mine.ok("squeue", "-ht", "PD", "-o", "%r"))
+    started, waiting = sorted((first, second), key=lambda job: mine.job(job)["state"] == "PENDING")
+    assert devices(mine, started) == "1"
+    assert f"in use by process {os.getpid()}" in mine.job(waiting)["detail"]
+    (tmp_path / "1").unlink()
+    assert (devices(mine, waiting), mine.job(waiting)["restarts"]) == ("0", 0)
+
+
+def test_two_clusters_never_book_one_gpu_even_with_an_agent_dead(mine, colleagues):
+    clusters = [cluster.up("--cpus=8") for cluster in (mine, colleagues)]
+    command = "sbatch", "--array=1-3", "--gpus=1", "--wrap", SHOW
+    for racer in [cluster.spawn(*command, stdout=-3) for cluster in clusters]:
+        assert racer.wait() == 0
+
+    def taken():
+        files = [path for cluster in clusters for path in cluster.work.glob("*.out")]
+        return sorted(path.read_text() for path in files)
+
+    eventually(lambda: taken() == ["0\n", "1\n", "2\n"])
+    holder, other = sorted(clusters, key=lambda cluster: -len(list(cluster.work.glob("*.out"))))
+    holder.kill()
+    other.ok("scancel", "1")
+    job = other.submit(SHOW, "--gpus=3")
+    eventually(lambda: "booked by another Rota" in other.job(job)["detail"])
+    holder.up().ok("scancel", "1")
+    assert devices(other, job) == "0,1,2"
