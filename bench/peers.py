@@ -4,7 +4,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,28 @@ def rota(cpus: int) -> Iterator[Commands]:
             yield commands
         finally:
             commands.run(ROTA, "down", "--cancel")
+
+
+@contextmanager
+def rota_controller() -> Iterator[Commands]:
+    """A controller with no nodes yet."""
+    with scratch() as home:
+        commands = Commands(home / "bin", os.environ | {"ROTA_HOME": str(home)})
+        commands.run(ROTA, "shims", str(commands.folder))
+        argv = [ROTA, "controller"]
+        with subprocess.Popen(argv, env=commands.environment, stderr=subprocess.DEVNULL) as process:
+            try:
+                wait_until((home / "controller.sock").exists)
+                yield commands
+            finally:
+                process.terminate()
+
+
+def wait_until(check: Callable[[], object], timeout_s: float = 600) -> None:
+    deadline = time.monotonic() + timeout_s
+    while not check():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.2)
 
 
 @contextmanager

@@ -37,11 +37,12 @@ def with_hyperqueue(work: Path) -> float:
 
 def _hyperqueue(work: Path) -> float:
     os.environ["RUST_LOG"] = "error"
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # It draws a progress bar.
+    for fd in (1, 2):  # It prints a banner and a progress bar.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
     from hyperqueue import Job, LocalCluster
     from hyperqueue.cluster import WorkerConfig
 
-    with peers.scratch() as home, LocalCluster(home, WorkerConfig(cores=CPUS)) as cluster:
+    with peers.scratch() as home, LocalCluster(str(home), WorkerConfig(cores=CPUS)) as cluster:
         client, warm_up, job = cluster.client(), Job(), Job()
         warm_up.program(["true"], stdout=None, stderr=None)
         client.wait_for_jobs([client.submit(warm_up)])

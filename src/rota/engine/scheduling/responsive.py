@@ -10,7 +10,7 @@ _BOUND_S = 10  # Shorter runs count as this long, as in bounded slowdown.
 _MEMORY = 0.8  # The weight that each run keeps when the next like it ends.
 _NO_LIMIT_S = 7 * 86400
 _BASE_SPAN_S = 12 * 3600
-_HALF_LIFE_S = 90 * 86400
+_HALF_LIFE_S = 365 * 86400
 _MAX_GROUPS = 100_000
 
 
