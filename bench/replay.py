@@ -1,4 +1,4 @@
-"""`rota simulate`, start to finish, on the logs in the folder BENCH_LOGS or else on made-up ones."""
+"""`rota simulate`, start to finish, on the logs in the folder BENCH_LOGS, or on made-up ones."""
 
 import json
 import os
@@ -40,7 +40,8 @@ def _simulate(log: Path, policy: str) -> tuple[dict[str, float], float]:
 
 def main() -> None:
     print(
-        "\n| Log | Processors | Jobs/s, easy | Slowdown, easy | Slowdown, responsive | Mean wait | Longest wait |"
+        "\n| Log | Processors | Jobs/s, easy | Slowdown, easy | Slowdown, responsive "
+        "| Mean wait | Longest wait |"
     )
     print("|---" * 7 + "|")
     gains = []
