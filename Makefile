@@ -15,7 +15,7 @@ test-integration: $(VENV)/.dev
 	$(PYTEST) tests/integration
 
 test-long: $(VENV)/.dev
-	$(BIN)/python -m pytest tests/long
+	$(PYTEST) tests/long
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

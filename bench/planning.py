@@ -9,9 +9,9 @@ from bench import peers, report
 from bench.light_agents import light_agents
 
 NODES, CPUS, JOBS, ROUNDS = 1000, 32, 10_000, 5
-# The fastest settings found that still plan every job.
+# The fastest settings found that look at every job. The window cannot be longer than 30 days.
 BACKFILL = (
-    "SchedulerParameters=bf_resolution=600,bf_running_job_reserve,bf_window=144000,bf_interval=5,"
+    "SchedulerParameters=bf_resolution=600,bf_running_job_reserve,bf_window=43200,bf_interval=5,"
     "bf_max_job_test=100000,bf_max_time=1200,bf_node_space_size=200000,bf_yield_interval=10000000,"
     "bf_yield_sleep=1,bf_continue,batch_sched_delay=0"
 )

@@ -121,3 +121,35 @@ def test_reprioritising_many_jobs_takes_effect_at_once(cluster):
     done = cluster.run("scontrol", "update", f"JobId={running},999999,{waiting[2]}", "Nice=5")
     assert done.returncode == 1 and f"job {running}" in done.stderr and "job 999999" in done.stderr
     assert order() == waiting
+
+
+@pytest.mark.parametrize(
+    ("ahead", "asked", "words", "suggested"),
+    [
+        (["-N2 -t5", "--exclusive -t120", "-N2 --exclusive -t240"], "-t30", "kept", "--time=3"),
+        (["--exclusive -t60"], "-N3 -n6 -t10", "6 tasks on 3 nodes", "--nodes=2"),
+        (
+            ["-N3 --gres=gpu:1 -t60", "-N3 --exclusive -t60"],
+            "--gpus=2 -t120",
+            "2 GPUs",
+            "--gpus=1 --time=58",
+        ),
+        (["-L ansys:2 -t60"], "-L ansys:2 -t60", "licence ansys", "--licenses=ansys:1"),
+        (["-N3 -t60"], "--exclusive", "1 whole node", None),
+        (["-w n2 -c4 -t60"], "-w n2", "must have n2", None),
+        ([], "-a 1-6%2 -t10", "as many tasks running", None),
+    ],
+)
+def test_why_on_several_nodes(fresh, ahead, asked, words, suggested):
+    fresh.up("--nodes=3", "--cpus=4", "--gpus=2", config="[licenses]\nansys = 3\n[queues.other]")
+    job = [fresh.submit("sleep 600", *flags.split()) for flags in (*ahead, asked)][-1]
+    answer = fresh.json("why", job)
+    assert words in answer["explanation"] and answer["blocked_by"]
+    offers = [" ".join(suggestion["options"]) for suggestion in answer["suggestions"]]
+    assert suggested in offers if suggested else not offers
+
+
+def test_reload_warns_of_nodes_that_the_cluster_lacks(fresh):
+    fresh.up("--nodes=2")
+    (fresh.home / "rota.toml").write_text('[queues.x]\nnodes = "n[2-4]"\n[nodes.nn1]')
+    assert "names n[3-4],nn1," in fresh.run("rota", "reload").stderr

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from rota.engine import forecast
+from rota.engine import blockers, forecast
 from rota.engine.scheduling.plan import Plan
 from rota.engine.scheduling.scheduler import Pass
 from rota.model.config import Policy, QueueConfig
@@ -81,7 +81,7 @@ def test_each_reservation_is_the_earliest_and_books_nothing_twice(seed):
 
 
 @pytest.mark.parametrize("policy", list(Policy))
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 165])
 def test_no_reservation_is_delayed_and_every_job_starts(seed, policy):
     rng = random.Random(seed)
     world, capacity = random_world(rng, policy)
@@ -109,8 +109,13 @@ def test_no_reservation_is_delayed_and_every_job_starts(seed, policy):
             was_moved_back = head.place and head.place[0] > world.now
             assert world.now < promised and (was_moved_back or promised == now_possible)
             assert policy != Policy.FCFS or in_turn == running
-        # The pass that was kept has done all that a new one would.
-        Pass(cluster.scheduler, world.now).run(world.now, lambda *_: pytest.fail("missed"), 1e9)
+        # The pass that was kept has done all that a new one would. On several nodes, a new one
+        # may reserve others that are free as soon, so there the kept plan is the judge.
+        if len(capacity) == 1:
+            Pass(cluster.scheduler, world.now).run(world.now, lambda *_: pytest.fail("missed"), 1e9)
+        for ticket in order[: cluster.scheduler.lines["main"].depth]:
+            plan = cluster.scheduler._pass.plan
+            assert not plan.fit_now(ticket.shape, world.now, ticket.duration_s)
 
     def submit():
         ask = asks[cluster.next_id] = random_ask(rng, capacity)
@@ -122,9 +127,9 @@ def test_no_reservation_is_delayed_and_every_job_starts(seed, policy):
             check(submit)
         else:
             job = min(ends, key=ends.get)
-            world.now = ends.pop(job)
-            if list(ends.values()).count(world.now):
-                world.now -= 1e-6  # One at a time, so that no claim is overdue.
+            end = ends.pop(job)
+            # One at a time, so that no claim is overdue.
+            world.now = (world.now + end) / 2 if end in ends.values() else end
             check(lambda job=job: world.end(job))
     assert not cluster.waiting.jobs and len(world.launches) == 50
 
@@ -198,3 +203,19 @@ def test_estimates_come_true_when_jobs_run_to_their_limits(seed, policy):
     assert {job.id: job.run.started_at for job in pending} == {
         job: e.start for job, e in estimates.items()
     }
+
+
+@pytest.mark.parametrize("policy", list(Policy))
+@pytest.mark.parametrize("seed", range(8))
+def test_every_job_in_line_is_told_a_cause_and_whom_it_waits_for(seed, policy):
+    def build():
+        rng = random.Random(seed)
+        world, capacity = random_world(rng, policy)
+        for ask in (random_ask(rng, capacity) for _ in range(12)):
+            world.submit(time=ask.duration, **request_fields(ask))
+        return world.cluster
+
+    estimates, cluster = forecast.full(build(), lambda: True), build()
+    for job in estimates:
+        found = blockers.of(cluster, cluster.jobs[job], estimates)
+        assert found.cause and (found.holding or found.ahead), job

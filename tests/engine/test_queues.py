@@ -272,3 +272,48 @@ def test_responsive_learns_who_is_quick_but_priority_still_rules():
     late = submit(2)
     order = [ticket.job for ticket in world.cluster.scheduler.lines["main"].order]
     assert order == [urgent, quick, slow, late]
+
+
+@pytest.mark.parametrize(
+    ("limit", "asked", "count"),
+    [
+        ("max_nodes = 1", {"nodes": 1, "max_nodes": 4}, 1),
+        ("max_cpus = 2", {"nodes": 1, "max_nodes": 4}, 2),
+        ("max_gpus = 3", {"nodes": 1, "max_nodes": 4, "gpus_per_node": 1}, 3),
+        ("max_nodes = 3", {"tasks": 4}, 0),
+        ("max_nodes = 4", {"tasks": 4}, 4),
+        ('max_mem = "2G"', {"tasks": 2, "memory_mb": 2048}, 0),
+        ("max_gpus = 1", {"tasks": 2, "gpus_per_node": 1}, 0),
+    ],
+)
+def test_a_job_cannot_spread_or_grow_past_its_queues_limits(limit, asked, count):
+    machines = [machine(f"n{n}", gpus=["a100"]) for n in range(1, 5)]
+    world = World(*machines, config=f"[queues.small]\n{limit}")
+    world.submit(nodes=4, cpus_per_task=3)
+    run = world.job(world.submit(spec={"queues": ("small",)}, **asked)).run
+    assert len(run.nodes if run else ()) == count
+
+
+def test_taking_back_a_nice_value_restores_the_first_priority():
+    world = World()
+    job = world.submit(held=True)
+    first = world.job(job).priority
+    for nice in (2 * first, 0):
+        world.act(job, control.update, changes={"nice": nice})
+    assert world.job(job).priority == first
+
+
+@pytest.mark.parametrize("size", [12, 600])
+def test_each_task_of_an_array_has_its_own_estimate(size):
+    world = World(*FOUR)
+    array = world.submit(array=f"1-{size}", cpus_per_task=4, time=600)
+    record = forecast.full(world.cluster, lambda: True)[array]
+    starts = [record.of_task(task).start - world.now for task in (5, 8, 9, size)]
+    assert starts == [600, 600, 1200, 600 * (size // 4 - 1)]
+
+
+def test_a_long_chain_of_singletons_has_estimates():
+    world = World()
+    jobs = [world.submit(after="singleton", time=60) for _ in range(510)]
+    assert forecast.near(world.cluster)[jobs[2]].start == world.now + 120
+    assert forecast.full(world.cluster, lambda: True)[jobs[-1]].start == world.now + 509 * 60

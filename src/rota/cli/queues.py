@@ -88,6 +88,14 @@ async def queue(call: Call, args: Arguments) -> None:
 async def reload(call: Call, args: Arguments) -> None:
     args.refuse_operands()
     await call.service.reload()
+    config, known = call.service.config, call.service.cluster.hosts.named
+    named = [
+        *(queue.nodes or () for queue in config.queues.values()),
+        *map(hostlist.expand, config.nodes),
+    ]
+    lacking = {name for names in named for name in names} - known.keys()
+    if unknown := hostlist.compress(sorted(lacking, key=hostlist.natural_order)):
+        call.warn(f"rota: warning: rota.toml names {unknown}, which the cluster does not have yet")
     call.say(f"The queues are {', '.join(call.service.config.queues)}.")
 
 

@@ -13,14 +13,14 @@ from rota.engine import blockers, suggestions
 from rota.engine.blockers import Blockers
 from rota.engine.cluster import Cluster
 from rota.engine.forecast import HasTime
-from rota.engine.reasons import PRIORITY, RESOURCES
+from rota.engine.reasons import PRIORITY, RESOURCES, THROTTLED
 from rota.engine.suggestions import MARGIN_S, Variant
 from rota.model import hostlist
 from rota.model.job import Job, State
 from rota.model.units import format_duration
 from rota.slurm.clock import Clock
 from rota.slurm.command import Arguments, Command
-from rota.slurm.facts import Facts, Listing
+from rota.slurm.facts import Facts, Listing, narrow
 from rota.slurm.getopt import UsageError
 
 _JOBS_NAMED = 8
@@ -37,7 +37,7 @@ async def why(call: Call, args: Arguments) -> None:
     service = call.service
     estimates = await service.forecasts.refresh() if job.state is State.PENDING else {}
     job = service.cluster.jobs.get(job.id, job)
-    row = Facts(Listing(call, service.cluster), job)
+    row = Facts(Listing(call, service.cluster), narrow(job, selectors))
     waits = job.state is State.PENDING
     obstacles = blockers.of(service.cluster, job, estimates) if waits else Blockers()
     start = row.start_estimate
@@ -51,11 +51,14 @@ async def why(call: Call, args: Arguments) -> None:
         "nodes": row.planned_nodes,
         "blocked_by": [*obstacles.holding, *obstacles.ahead],
     }
-    answer["suggestions"] = await _suggest(call, job, start or inf) if waits else []
+    # A change is tried on an array's first waiting task, and a new array would have a new throttle.
+    is_next = not job.indexes or job.indexes.first in (row.job.indexes or [row.job.task])
+    may_suggest = waits and is_next and row.reason != THROTTLED
+    answer["suggestions"] = await _suggest(call, job, start or inf) if may_suggest else []
     if "json" in args:
         print_object(call, answer)
     else:
-        call.say(*_in_words(job, answer, row.listing.clock))
+        call.say(*_in_words(row.job, answer, row.listing.clock))
 
 
 def _named(cluster: Cluster, ids: Iterable[int]) -> str:
@@ -65,15 +68,8 @@ def _named(cluster: Cluster, ids: Iterable[int]) -> str:
 
 
 def _explain(row: Facts, obstacles: Blockers) -> str:
-    cluster, sentences = row.listing.cluster, []
-    if row.reason not in (PRIORITY, RESOURCES):
-        sentences.append(row.reason.detail)
-    elif obstacles.lacks:
-        sentences.append(f"it needs {obstacles.lacks}")
-    elif obstacles.ahead:
-        sentences.append("what it needs is free now, but is kept for jobs ahead of it")
-    else:
-        sentences.append(row.reason.detail)
+    cluster, in_line = row.listing.cluster, row.reason in (PRIORITY, RESOURCES)
+    sentences = [(in_line and obstacles.cause) or row.reason.detail]
     if obstacles.holding:
         sentences.append(f"it waits for running {_named(cluster, obstacles.holding)} to end")
     if obstacles.ahead and row.job.eligible_at:
@@ -123,11 +119,13 @@ def _in_words(job: Job, answer: dict[str, Any], clock: Clock) -> list[str]:
             f"It should start {when(answer['start_estimate'])} on {where}, "
             "or sooner if jobs end early."
         )
+    elif answer["no_estimate_because"][1:] in answer["explanation"]:
+        lines.append("So it has no start time.")
     else:
         lines.append(f"It has no start time: {answer['no_estimate_because']}.")
     options = [" ".join(suggestion["options"]) for suggestion in answer["suggestions"]]
     if options:
-        lines += ["", "Submitted again with one of these, it would start sooner:"]
+        lines += ["", "If you cancel it and submit it again with one of these, it starts sooner:"]
     for text, suggestion in zip(options, answer["suggestions"], strict=True):
         lines.append(f"  {text:{max(map(len, options))}}  {when(suggestion['start_estimate'])}")
     return lines

@@ -40,19 +40,24 @@ class Forecasts:
         self._rested_at = 0.0
         self._forks = asyncio.Semaphore(2)
 
-    def peek(self, job_id: int) -> Estimate | None:
+    def peek(self, job_id: int, task: int | None) -> Estimate | None:
         """What is known without waiting. If that is not enough, the next listing will know more."""
+
+        def of(known: Known) -> Estimate | None:
+            estimate = known.estimates.get(job_id)
+            return estimate and estimate.of_task(task)
+
         if self.is_current:
-            return self._full.estimates.get(job_id)
+            return of(self._full)
         cluster = self._service.cluster
         if not self._holds(self._near):
             cluster.now = time.time()
             self._near = Known(self._service.generation, cluster.now, forecast.near(cluster))
-        if estimate := self._near.estimates.get(job_id):
+        if (estimate := of(self._near)) and not estimate.is_bound:
             return estimate
         if time.monotonic() > self._rested_at:
             self._begin()
-        older = self._full.estimates.get(job_id)
+        older = of(self._full)
         return (
             older
             if older and older.start > time.time() and job_id in cluster.waiting.jobs

@@ -56,7 +56,8 @@ def submit(
 def _shift_s(cluster: Cluster, spec: Spec) -> float:
     queue = spec.queues[0]
     terms, kinds = cluster.queues.terms(spec, queue), cluster.queues.kinds(queue)
-    cpus, _, gpus = next(shape for shape in terms.shapes if shape.could_run).largest_total
+    shape = next(shape for shape in terms.shapes if shape.could_run)
+    cpus, _, gpus = shape.largest_total(shape.fewest_nodes)
     share = max(
         cpus / sum(kind.cpus * count for kind, count in kinds.items()),
         gpus and gpus / sum(len(kind.gpu_types) * count for kind, count in kinds.items()),

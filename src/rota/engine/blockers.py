@@ -5,10 +5,12 @@ from math import inf
 from typing import NamedTuple
 
 from rota.engine.cluster import Cluster
-from rota.engine.forecast import Estimates
+from rota.engine.forecast import Estimate, Estimates
+from rota.engine.scheduling.line import Ticket
 from rota.engine.scheduling.shape import Shape
 from rota.engine.scheduling.timeline import FOREVER
 from rota.engine.scheduling.vectors import CPU, GPU, GUARDS, MEMORY, amount, fits, members
+from rota.model import hostlist
 from rota.model.dependency import Kind, Verdict
 from rota.model.job import ACTIVE, Job
 from rota.model.units import counted, format_memory
@@ -21,7 +23,7 @@ _DESCRIBE: dict[int, Callable[[int], str]] = {
 
 
 class Blockers(NamedTuple):
-    lacks: str = ""  # in plain words
+    cause: str = ""  # in plain words
     holding: tuple[int, ...] = ()  # running jobs that must end first
     ahead: tuple[int, ...] = ()  # waiting jobs that go first, or that it depends on
 
@@ -44,22 +46,31 @@ def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
     start = own.start if own and not own.is_bound else inf
     nodes = set(own.nodes if own and start < FOREVER else members(shape.nodes & timeline.usable))
     lacks, lanes = _shortage(cluster, shape)
+    line = cluster.scheduler.lines[ticket.queue]
+    is_considered = line.is_within_depth(ticket)
+    # What is free now, it could have on any node but for the jobs that start there soon.
+    kept = set() if lacks else set(members(shape.nodes))
     licences = {
         node for node, need in shape.licences.items() if not fits(need, timeline.free[node])
     }
-    ahead = {
-        other: estimate
+
+    def is_in_the_way(other: Ticket, task: Estimate) -> bool:
+        takes_its_place = not (
+            nodes.isdisjoint(task.nodes)
+            and shape.licences.keys().isdisjoint(other.shape.licences)
+            and (task.queue != ticket.queue or is_considered)
+        )
+        is_soon = task.start < cluster.now + ticket.duration_s
+        return (takes_its_place and task.start <= start) or (is_soon and bool(kept & {*task.nodes}))
+
+    ahead = [
+        other
         for other, estimate in estimates.items()
         if other != job.id
         and (earlier := cluster.scheduler.tickets.get(other))
         and earlier[0] < ticket
-        and estimate.start <= start
-        and (
-            not nodes.isdisjoint(estimate.nodes)
-            or not shape.licences.keys().isdisjoint(earlier[0].shape.licences)
-            or (estimate.queue == ticket.queue and cluster.scheduler.lines[ticket.queue].depth == 1)
-        )
-    }
+        and any(is_in_the_way(earlier[0], task) for task in estimate.tasks.values() or [estimate])
+    ]
     holding = tuple(
         owner
         for owner, (end, amounts) in timeline.claims.items()
@@ -71,7 +82,15 @@ def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
             for node, held in amounts.items()
         )
     )
-    return Blockers(lacks, tuple(sorted(holding)), tuple(ahead))
+    if lacks:
+        cause = f"it needs {lacks}{_scope(cluster, shape)}"
+    elif is_considered:
+        cause = "what it needs is free now, but is kept for jobs ahead of it"
+    elif line.depth == 1:
+        cause = "what it needs is free now, but its queue starts jobs strictly in order"
+    else:
+        cause = f"what it needs is free now, but only the first {line.depth} in its queue may start"
+    return Blockers(cause, tuple(sorted(holding)), tuple(ahead))
 
 
 def _awaited(cluster: Cluster, job: Job) -> tuple[int, ...]:
@@ -83,13 +102,28 @@ def _awaited(cluster: Cluster, job: Job) -> tuple[int, ...]:
     return tuple(dict.fromkeys(ids))
 
 
+def _scope(cluster: Cluster, shape: Shape) -> str:
+    def names(nodes: int) -> str:
+        return hostlist.compress(host.name for host in cluster.hosts.among(nodes))
+
+    if shape.required:
+        return f", and must have {names(shape.required)}"
+    is_limited = shape.nodes.bit_count() < len(cluster.hosts.named)
+    return f", and can use only {names(shape.nodes)}" if is_limited else ""
+
+
 def _shortage(cluster: Cluster, shape: Shape) -> tuple[str, list[int]]:
     """What is not free for it now, in words and as lanes."""
     timeline = cluster.hosts.timeline
     nodes = list(members(shape.nodes & timeline.usable))
     offers = [(shape.room(timeline.kind[node], timeline.free[node]), 1 << node) for node in nodes]
+    wanted_lanes = [
+        lane for lane, size in zip((CPU, MEMORY, GPU), shape.total, strict=True) if size
+    ]
     if shape.lay_out([offer for offer in offers if offer[0]]):
-        return "", []
+        return "", wanted_lanes
+    if shape.request.exclusive:
+        return counted(shape.fewest_nodes, "whole node"), [CPU]
     count, gpu_type = shape.min_nodes, shape.request.gpu_type
     needs = {node: GUARDS + shape.need(timeline.kind[node], shape.least) for node in nodes}
     texts, lanes = [], []
@@ -113,11 +147,8 @@ def _shortage(cluster: Cluster, shape: Shape) -> tuple[str, list[int]]:
                 texts.append(
                     f"{text} on one node (the most free now is {describe(max(free.values()))})"
                 )
-    if not lanes:
-        whole = shape.total
-        wanted_lanes = [lane for lane, size in zip((CPU, MEMORY, GPU), whole, strict=True) if size]
-        return (
-            f"room for {counted(shape.tasks, 'task')} with {counted(whole.cpus, 'CPU')} in all",
-            wanted_lanes,
-        )
+    if not lanes or (shape.is_flexible and lanes == [CPU]):
+        where = f" on {count} nodes" * (count > 1)
+        tasks, cpus = counted(shape.tasks, "task"), counted(shape.total.cpus, "CPU")
+        return f"room for {tasks}{where}, with {cpus} in all", wanted_lanes
     return " and ".join(texts), lanes

@@ -11,7 +11,7 @@ from rota.engine.cluster import Cluster
 from rota.engine.waiting import place_of
 from rota.model.dependency import Dependency
 from rota.model.errors import Code, Refused
-from rota.model.job import ACTIVE, BATCH_STEP, LIVE, Job, State, Step
+from rota.model.job import ACTIVE, BASE_PRIORITY, BATCH_STEP, LIVE, Job, State, Step
 from rota.model.messages import Signal
 from rota.model.selector import Selector
 
@@ -155,7 +155,9 @@ def update(
     elif changes.keys() & {"request", "queues", "time_limit_s"}:
         spec = admission.admit(cluster, spec, is_new="queues" in changes)
     held = admission.HELD_BY_ADMIN if priority == 0 else None if priority else job.hold
-    priority = priority or max(1, job.priority + job.spec.nice - spec.nice)
+    # Taking back a nice value gives back no more than it cost.
+    ceiling = max(job.priority, BASE_PRIORITY - spec.nice)
+    priority = priority or max(1, min(job.priority + job.spec.nice - spec.nice, ceiling))
     admission.check_priority(priority, job.priority, by_admin)
     for new in dependency:
         dependencies.check(cluster, new, job)

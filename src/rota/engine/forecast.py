@@ -6,7 +6,7 @@ a pass for each job's end. Planning each job in turn is fast, and close.
 
 from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, merge
-from itertools import islice
+from itertools import chain, islice
 from math import inf
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from rota.engine import lifecycle, turn
 from rota.engine.cluster import Cluster, earliest_begin
 from rota.engine.scheduling.plan import Plan
 from rota.engine.scheduling.scheduler import earliest_of
+from rota.engine.scheduling.shape import Memo
 from rota.engine.scheduling.timeline import FOREVER
 from rota.engine.waiting import place_of
 from rota.model.dependency import Kind, Verdict
@@ -24,6 +25,8 @@ HasTime = Callable[[], bool]
 _NEAR_TASKS = 64
 _MOST_TASKS_TO_RUN_FORWARD = 500
 _MOST_BOUNDS = 200
+_THE_REST = -1  # in place of an array's index
+_MOST_TASKS_OF_LAST_JOB = 2000  # They are in nobody's way.
 
 
 class Estimate(NamedTuple):
@@ -32,10 +35,17 @@ class Estimate(NamedTuple):
     nodes: tuple[int, ...] = ()
     end: float = inf
     is_bound: bool = False  # Time ran out, and all that is known is "not before `start`".
+    tasks: dict[int, "Estimate"] = {}  # noqa: RUF012 - of an array, in the order of starting
 
     @property
     def is_known(self) -> bool:
         return self.start < FOREVER and not self.is_bound
+
+    def of_task(self, task: int | None) -> "Estimate":
+        if task is None or not self.tasks:
+            return self
+        last = self.tasks[next(reversed(self.tasks.keys()))]
+        return self.tasks.get(task) or Estimate(last.start, is_bound=last.start < FOREVER)
 
 
 Estimates = dict[int, Estimate]  # by job; for an array's record, that of its first task
@@ -45,15 +55,17 @@ def near(cluster: Cluster) -> Estimates:
     """For the first jobs in line, at about the cost of one pass."""
     lines = (line.order for line in cluster.scheduler.lines.values())
     ids = dict.fromkeys(ticket.job for ticket in islice(merge(*lines), _NEAR_TASKS))
+    others = (job for job in _pending(cluster) if job.id not in ids)
+    jobs = [*islice(chain((cluster.jobs[job_id] for job_id in ids), others), _NEAR_TASKS)]
     allowance = iter(range(_NEAR_TASKS))
     planner = Planner(cluster, lambda: next(allowance, None) is not None)
-    planner.plan_all([cluster.jobs[job_id] for job_id in ids])
+    planner.plan_all(jobs)
     return planner.estimates
 
 
 def full(cluster: Cluster, has_time: HasTime) -> Estimates:
     """For every job. This uses up `cluster`, which must be a copy."""
-    pending = [job for job in cluster.jobs.values() if job.state is State.PENDING and not job.hold]
+    pending = [*_pending(cluster)]
     # A job that is not ready holds no place in line, and its parents have lower ids.
     pending.sort(key=lambda j: (0, -j.priority, place_of(j)) if j.eligible_at else (1, j.id))
     planner = Planner(cluster, has_time)
@@ -64,7 +76,22 @@ def full(cluster: Cluster, has_time: HasTime) -> Estimates:
     if not is_complete:
         return planner.estimates | exact
     # Whatever never started was kept by jobs that never end, or has no estimate at all.
-    return {job: plan._replace(start=FOREVER) for job, plan in planner.estimates.items()} | exact
+    never = {job: p._replace(start=FOREVER, tasks={}) for job, p in planner.estimates.items()}
+    for estimate in exact.values():
+        if estimate.tasks:
+            estimate.tasks[_THE_REST] = Estimate(FOREVER)
+    return never | exact
+
+
+def _pending(cluster: Cluster) -> Iterator[Job]:
+    return (job for job in cluster.jobs.values() if job.state is State.PENDING and not job.hold)
+
+
+def _note(estimates: Estimates, record: int, task: int | None, estimate: Estimate) -> None:
+    if task is None:
+        estimates[record] = estimate
+    else:
+        estimates.setdefault(record, estimate._replace(tasks={})).tasks[task] = estimate
 
 
 class Planner:
@@ -74,13 +101,14 @@ class Planner:
         self.estimates: Estimates = {}
         self._ends: dict[int, list[float]] = {}  # of an array's tasks, running or planned
         self._last_starts: dict[str, float] = {}  # in queues that keep strict order
+        self._names_free_at: dict[tuple[int, str], float] = {}  # by the jobs planned so far
+        self._outside_plan = Memo(self._namesakes_outside_plan)
 
     def plan_all(self, jobs: list[Job]) -> list[Job]:
         """Returns the jobs for which there was no time."""
         for position, job in enumerate(jobs):
-            # The last job's other tasks are in nobody's way.
-            tasks = len(job.indexes) if job.indexes and job is not jobs[-1] else 1
-            if not self._plan(job, tasks):
+            most = _MOST_TASKS_OF_LAST_JOB if job is jobs[-1] else None
+            if not self._plan(job, islice(_tasks_of(job), most)):
                 return jobs[position:]
         return []
 
@@ -98,16 +126,17 @@ class Planner:
             if (start := known.get(key, self.cluster.now)) < inf:
                 self.estimates[job.id] = Estimate(start, is_bound=start < FOREVER)
 
-    def _plan(self, job: Job, tasks: int) -> bool:
+    def _plan(self, job: Job, tasks: Iterable[int | None]) -> bool:
         cluster, tickets = self.cluster, list(self.cluster.waiting.tickets(job))
         not_before = -inf if job.eligible_at else self._ready_at(job)
         if not_before is None:
+            self._names_free_at[job.spec.uid, job.spec.name] = inf
             return True
         throttle = job.spec.array.throttle if job.spec.array else None
         ends = self._ends_of(job.array_id) if job.array_id else []
         if self._last_starts and all(ticket.queue in self._last_starts for ticket in tickets):
             not_before = max([not_before, *(self._last_starts[t.queue] for t in tickets[:1])])
-        for _ in range(tasks):
+        for task in tasks:
             if not self._has_time():
                 return False
             while throttle and len(ends) >= throttle:
@@ -119,8 +148,10 @@ class Planner:
             start, end = placement.start, placement.end
             self.plan.reserve(ticket.shape, placement)
             heappush(ends, end)
-            if job.id not in self.estimates:
-                self.estimates[job.id] = Estimate(start, ticket.queue, tuple(placement.layout), end)
+            estimate = Estimate(start, ticket.queue, tuple(placement.layout), end)
+            _note(self.estimates, job.id, task, estimate)
+            name = job.spec.uid, job.spec.name
+            self._names_free_at[name] = max(end, self._names_free_at.get(name, end))
             if cluster.scheduler.lines[ticket.queue].depth == 1 and job.eligible_at:
                 self._last_starts[ticket.queue] = start
             if start >= FOREVER:
@@ -137,6 +168,14 @@ class Planner:
     def _end_of(self, job: Job) -> float:
         return max(self.cluster.now, job.deadline or FOREVER)
 
+    def _namesakes_outside_plan(self, name: tuple[int, str]) -> tuple[float, float]:
+        """When the running ones end, and the id of the first that is held."""
+        jobs = self.cluster.namesakes[name].values()
+        return (
+            max((self._end_of(j) for j in jobs if j.state in ACTIVE), default=self.cluster.now),
+            min((j.id for j in jobs if j.hold), default=inf),
+        )
+
     def _ready_at(self, job: Job) -> float | None:
         """When its begin time and dependency let it start, if its parents succeed."""
         if (begin_at := earliest_begin(job)) is not None or job.dependency is None:
@@ -149,6 +188,11 @@ class Planner:
             )
             if condition.verdict is not Verdict.WAITING:
                 times.append(condition.met_at if condition.verdict is Verdict.MET else inf)
+            elif condition.kind is Kind.SINGLETON:
+                name = job.spec.uid, job.spec.name
+                running_until, first_held = self._outside_plan[name]
+                free_at = max(running_until, self._names_free_at.get(name, running_until))
+                times.append(inf if first_held < job.id else free_at)
             elif (
                 parent is None or condition.kind is Kind.AFTER_NOT_OK or not (planned or parent.run)
             ):
@@ -163,11 +207,12 @@ class Planner:
         return max(ready_at, job.spec.begin_at or 0) if ready_at < inf else None
 
 
+def _tasks_of(job: Job) -> Iterable[int | None]:
+    return job.indexes or [job.task]
+
+
 def _run_forward(cluster: Cluster, pending: list[Job], has_time: HasTime) -> tuple[Estimates, bool]:
-    records = {
-        (job.array_id or job.id, job.indexes.first if job.indexes else job.task): job.id
-        for job in pending
-    }
+    records = {(job.array_id or job.id, task): job.id for job in pending for task in _tasks_of(job)}
     estimates: Estimates = {}
     endings = [(end, job_id) for job_id, end in _ends(cluster, cluster.jobs.values())]
     heapify(endings)
@@ -180,9 +225,8 @@ def _run_forward(cluster: Cluster, pending: list[Job], has_time: HasTime) -> tup
         for job in started:
             if job.run and (record := records.pop((job.array_id or job.id, job.task), None)):
                 nodes = tuple(cluster.hosts.named[name].index for name in job.run.nodes)
-                estimates[record] = Estimate(
-                    cluster.now, job.run.queue, nodes, job.deadline or FOREVER
-                )
+                estimate = Estimate(cluster.now, job.run.queue, nodes, job.deadline or FOREVER)
+                _note(estimates, record, job.task, estimate)
         cluster.now = min(endings[0][0] if endings else inf, cluster.next_begin_at() or inf)
         if cluster.now == inf:
             return estimates, True

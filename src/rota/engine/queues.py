@@ -1,5 +1,6 @@
 """What each queue makes of a job: its defaults, its limits and the nodes that it offers."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -95,9 +96,20 @@ class Queues:
                 request.constraint, lambda f: hosts.with_feature.get(f, 0)
             )
         kinds, licences = hosts.timeline.kinds, hosts.licence_needs(request.licences)
-        return tuple(
-            Shape(request, kinds, allowed & nodes, required, licences) for nodes in choices
-        )
+        config = self._configs.get(queue, QueueConfig())
+
+        def shape_on(nodes: NodeSet) -> Shape:
+            shape = Shape(request, kinds, nodes, required, licences)
+            # Memory and GPUs go by the node, so spreading out could take a job over its limits.
+            counts = range(shape.fewest_nodes, max(shape.max_nodes, shape.grows_to) + 1)
+            allowed = bisect_left(
+                counts, True, key=lambda count: bool(_too_large(config, queue, shape, count))
+            )
+            if 0 < allowed < len(counts):
+                return Shape(request, kinds, nodes, required, licences, counts[allowed - 1])
+            return shape
+
+        return tuple(shape_on(allowed & nodes) for nodes in choices)
 
 
 def _with_defaults(request: Request, config: QueueConfig) -> Request:
@@ -117,28 +129,29 @@ def _with_defaults(request: Request, config: QueueConfig) -> Request:
     return request
 
 
-def _breach(config: QueueConfig, queue: str, shape: Shape, limit_s: int | None) -> Breach | None:
-    def problem(asked: str, most: object, verb: str = "have") -> str:
-        return f"you asked for {asked}, but jobs in {queue!r} may {verb} at most {most}"
+def _over(queue: str, asked: str, most: object, verb: str = "have") -> str:
+    return f"you asked for {asked}, but jobs in {queue!r} may {verb} at most {most}"
 
+
+def _breach(config: QueueConfig, queue: str, shape: Shape, limit_s: int | None) -> Breach | None:
     if config.max_time and limit_s and limit_s > config.max_time:
-        text = problem(format_duration(limit_s), format_duration(config.max_time), "run for")
+        text = _over(queue, format_duration(limit_s), format_duration(config.max_time), "run for")
         return Breach("PartitionTimeLimit", text, Code.TIME_LIMIT)
-    if config.max_nodes is not None and shape.fewest_nodes > config.max_nodes:
-        return Breach(
-            "PartitionNodeLimit", problem(counted(shape.fewest_nodes, "node"), config.max_nodes)
-        )
+    return _too_large(config, queue, shape, shape.fewest_nodes)
+
+
+def _too_large(config: QueueConfig, queue: str, shape: Shape, nodes: int) -> Breach | None:
+    if config.max_nodes is not None and nodes > config.max_nodes:
+        return Breach("PartitionNodeLimit", _over(queue, counted(nodes, "node"), config.max_nodes))
     if (config.max_cpus, config.max_gpus, config.max_mem) == (None,) * 3 or not shape.nodes:
         return None
-    cpus, memory_mb, gpus = shape.largest_total
+    cpus, memory_mb, gpus = shape.largest_total(nodes)
     for count, most, noun in ((cpus, config.max_cpus, "CPU"), (gpus, config.max_gpus, "GPU")):
         if most is not None and count > most:
-            return Breach("PartitionConfig", problem(counted(count, noun), most))
+            return Breach("PartitionConfig", _over(queue, counted(count, noun), most))
     if config.max_mem is not None and memory_mb > config.max_mem:
-        return Breach(
-            "PartitionConfig",
-            problem(f"{format_memory(memory_mb)} of memory", format_memory(config.max_mem)),
-        )
+        asked = f"{format_memory(memory_mb)} of memory"
+        return Breach("PartitionConfig", _over(queue, asked, format_memory(config.max_mem)))
     return None
 
 

@@ -18,6 +18,7 @@ class Reason(NamedTuple):
 
 PRIORITY = Reason("Priority", "jobs ahead of it go first")
 RESOURCES = Reason("Resources", "it is next, once running jobs free enough")
+THROTTLED = Reason("JobArrayTaskLimit", "the array has as many tasks running as it allows")
 LICENCES = "Licenses"
 
 
@@ -46,7 +47,7 @@ class Reasons:
                 word, f"it may begin in {format_duration(max(0, begin_at - cluster.now))}"
             )
         if job.array_id in cluster.families and not cluster.waiting.allowed_tasks(job):
-            return Reason("JobArrayTaskLimit", "the array has as many tasks running as it allows")
+            return THROTTLED
         return self.obstacle(job) or (RESOURCES if job.id in self._next else PRIORITY)
 
     def obstacle(self, job: Job) -> Reason | None:
@@ -81,9 +82,9 @@ class Reasons:
         for name, count in shape.request.licences:
             node = hosts.licences[name]
             if not fits(shape.licences[node], timeline.free[node]):
-                return Reason(
-                    LICENCES, f"it needs {count} of the licence {name}, and too few are free"
-                )
+                total = self.cluster.config.licenses.get(name, 0)
+                lack = "too few are free" if count <= total else f"the cluster has only {total}"
+                return Reason(LICENCES, f"it needs {count} of the licence {name}, and {lack}")
         holders = []
         for host in hosts.among(shape.nodes & sum(1 << node for node in timeline.withheld)):
             suitable = {

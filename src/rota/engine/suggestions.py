@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from rota.model.spec import Spec
 
 # A suggestion must still hold when it is followed this much later, and gain at least as much.
 MARGIN_S = 60
-_LONGEST_MINUTES = 365 * 24 * 60
+_WEEK_MINUTES = 7 * 24 * 60  # the longest limit that is offered to a job without one
 _MEMORY_STEP_MB = 256
 
 _COUNTS = {
@@ -39,6 +40,9 @@ _AMOUNTS = {
 class Variant(NamedTuple):
     options: tuple[str, ...]  # for sbatch, after the job's own
     spec: Spec
+
+
+Make = Callable[[int], Variant]
 
 
 def guess(cluster: Cluster, job_id: int, current_start: float) -> list[Variant]:
@@ -63,13 +67,25 @@ def guess(cluster: Cluster, job_id: int, current_start: float) -> list[Variant]:
                 ]
         return min(starts)
 
-    variants = [*_alternatives(cluster, spec)]
-    for make, sizes in _reductions(cluster, spec):
-        # The largest size that does as well as the smallest.
-        if sizes and (best := start_of(make(sizes[0]))) < inf:
-            variants.append(
-                make(sizes[bisect_left(sizes, True, key=lambda n: start_of(make(n)) > best) - 1])
-            )
+    def least_change(make: Make, sizes: range) -> Variant | None:
+        """The largest size that does as well as the smallest that could run at all."""
+        sizes = sizes[bisect_left(sizes, True, key=lambda n: start_of(make(n)) < inf) :]
+        if not sizes:
+            return None
+        best = start_of(make(sizes[0]))
+        return make(sizes[bisect_left(sizes, True, key=lambda n: start_of(make(n)) > best) - 1])
+
+    limit_s = cluster.queues.terms(spec, spec.queues[0]).time_limit_s
+    minutes = range(1, -(-limit_s // 60) if limit_s else _WEEK_MINUTES + 1)
+    shorter = least_change(partial(_with_time, Variant((), spec)), minutes)
+    variants = [*_alternatives(cluster, spec), *filter(None, [shorter])]
+    for make, sizes in _reductions(spec):
+        smaller = least_change(make, sizes)
+        # Two changes are offered only where they gain over each alone.
+        brief = least_change(partial(_briefly, make), sizes)
+        both = brief and least_change(partial(_with_time, brief), minutes)
+        alone = min((start_of(variant) for variant in (shorter, smaller) if variant), default=inf)
+        variants += filter(None, [smaller, both if both and start_of(both) < alone else None])
     return [variant for variant in variants if start_of(variant) + MARGIN_S < current_start]
 
 
@@ -97,7 +113,7 @@ def _alternatives(cluster: Cluster, spec: Spec) -> Iterator[Variant]:
             and (after < (before or inf) or cluster.queues.terms(spec, queue).breach)
             and minutes
         ):
-            minutes = min(minutes, -(-(before or _LONGEST_MINUTES * 60) // 60))
+            minutes = min(minutes, -(-(before or _WEEK_MINUTES * 60) // 60))
             shorter = replace(spec, queues=(queue,), time_limit_s=minutes * 60)
             yield Variant((f"--partition={queue}", f"--time={minutes}"), shorter)
         else:
@@ -106,21 +122,31 @@ def _alternatives(cluster: Cluster, spec: Spec) -> Iterator[Variant]:
         yield Variant(("--begin=now",), replace(spec, begin_at=None))
 
 
-def _reductions(cluster: Cluster, spec: Spec) -> Iterator[tuple[Callable[[int], Variant], range]]:
+def _with_time(variant: Variant, minutes: int) -> Variant:
+    others = (option for option in variant.options if not option.startswith("--time="))
+    return Variant((*others, f"--time={minutes}"), replace(variant.spec, time_limit_s=minutes * 60))
+
+
+def _briefly(make: Make, size: int) -> Variant:
+    return _with_time(make(size), 1)
+
+
+def _reductions(spec: Spec) -> Iterator[tuple[Make, range]]:
     """Ways to ask for less: how to make each size, and the smaller sizes in ascending order."""
-    request, terms = spec.request, cluster.queues.terms(spec, spec.queues[0])
+    request = spec.request
 
-    def with_time(minutes: int) -> Variant:
-        return Variant((f"--time={minutes}",), replace(spec, time_limit_s=minutes * 60))
+    def with_licences(name: str, count: int) -> Variant:
+        licences = tuple((dict(request.licences) | {name: count}).items())
+        option = "--licenses=" + ",".join(f"{name}:{count}" for name, count in licences)
+        return Variant((option,), replace(spec, request=replace(request, licences=licences)))
 
-    def with_field(
-        field: str, option: str, show: Callable[[int], object]
-    ) -> Callable[[int], Variant]:
+    def with_field(field: str, option: str, show: Callable[[int], object]) -> Make:
         return lambda size: Variant(
             (f"--{option}={show(size)}",), replace(spec, request=replace(request, **{field: size}))
         )
 
-    yield with_time, range(1, -(-(terms.time_limit_s or _LONGEST_MINUTES * 60) // 60))
+    for name, count in request.licences:
+        yield partial(with_licences, name), range(1, count)
     for field, option in _COUNTS.items():
         prefix = f"{request.gpu_type}:" if request.gpu_type and field.startswith("gpus") else ""
         yield (

@@ -20,6 +20,7 @@ MAX_BYTES = 2**20
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 Depth = Annotated[int, Meta(ge=1, le=1_000_000)]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z")]
+_NAME_RULE = "a name has up to 64 letters, digits and `_.-`, and begins with a letter or digit"
 
 
 class Policy(StrEnum):
@@ -184,7 +185,8 @@ def _convert(value: object, kind: Any, path: tuple[str, ...]) -> Any:
         return msgspec.convert(value, kind, dec_hook=_decode)
     except (msgspec.ValidationError, Refused) as error:
         choices = f"; the policies are {', '.join(Policy)}" if kind is Policy else ""
-        raise Misplaced(path, f"{error}{choices}") from None
+        problem = re.sub(r"Expected `str` matching regex '.*'", _NAME_RULE, str(error))
+        raise Misplaced(path, f"{problem}{choices}") from None
 
 
 def _decode(kind: type, value: object) -> Any:

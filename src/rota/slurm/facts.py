@@ -205,8 +205,10 @@ class Facts:
 
     @property
     def _estimate(self) -> Estimate | None:
-        waits = self.job.state is State.PENDING and not self.job.hold
-        return self.listing.forecasts.peek(self.job.id) if waits else None
+        job = self.job
+        if job.state is not State.PENDING or job.hold:
+            return None
+        return self.listing.forecasts.peek(job.id, job.indexes.first if job.indexes else job.task)
 
     @property
     def start_estimate(self) -> float | None:

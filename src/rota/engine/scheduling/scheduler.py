@@ -181,7 +181,10 @@ class Pass:
             self.reserved_to = tickets[-1]
             self._depend_on(tickets[-1])
             for _ in range(first.tasks):
-                best = earliest_of(self.plan, [t for t in tickets if t.queue in allowance])
+                allowed = [t for t in tickets if t.queue in allowance]
+                best = earliest_of(self.plan, allowed)
+                if best and best[1].start < now:  # A plan that was kept begins in the past.
+                    best = earliest_of(self.plan, allowed, now)
                 if best is None:
                     break
                 ticket, placement = best

@@ -102,12 +102,15 @@ class Shape:
         allowed: NodeSet,
         required: NodeSet = 0,
         licences: Mapping[int, Vector] = {},
+        widest: int = MAX_HOSTS,
     ) -> None:
         self.request, self.required, self.licences = request, required, licences
+        # A range of nodes with no count of tasks takes as many as it can get.
+        self.grows_to = 0 if request.tasks or request.gpus else min(request.max_nodes or 0, widest)
         self._needs = Memo(self._need)
         kinds = {kind: nodes & allowed for kind, nodes in kinds.items() if nodes & allowed}
         most_gpus = max((kind.gpus_of(request.gpu_type) for kind in kinds), default=0)
-        self._count(most_gpus, allowed.bit_count())
+        self._count(most_gpus, min(allowed.bit_count(), widest))
         self.most = max((self.room(kind, kind.stock) for kind in kinds), default=0) or self.most
         self.least = max(self.least, self.tasks - (self.max_nodes - 1) * self.most)
         self.kinds = {kind: nodes for kind, nodes in kinds.items() if self.room(kind, kind.stock)}
@@ -145,16 +148,15 @@ class Shape:
     @cached_property
     def total(self) -> Demand:
         """The least that the whole job books, whichever nodes it gets."""
-        return self._total_on(EMPTY_NODE)
+        return self._total_on(EMPTY_NODE, self.fewest_nodes)
 
-    @cached_property
-    def largest_total(self) -> Demand:
-        """The same where it takes whole nodes, if it gets the largest."""
-        return Demand(*map(max, zip(*map(self._total_on, self.kinds), strict=True)))
+    def largest_total(self, count: int) -> Demand:
+        """What it books on `count` nodes. If it takes whole ones, they are the largest."""
+        return Demand(*map(max, zip(*(self._total_on(k, count) for k in self.kinds), strict=True)))
 
-    def _total_on(self, kind: NodeKind) -> Demand:
-        count = self.fewest_nodes
-        layout = spread(self.tasks, dict.fromkeys(range(min(count, MAX_HOSTS)), self.tasks))
+    def _total_on(self, kind: NodeKind, count: int) -> Demand:
+        tasks = self.tasks * count // self.min_nodes if self.grows_to else self.tasks
+        layout = spread(tasks, dict.fromkeys(range(min(count, MAX_HOSTS)), tasks))
         cpus, memory_mb, gpus = map(
             sum, zip(*(self.demand(kind, n) for n in layout.values()), strict=True)
         )
@@ -252,14 +254,10 @@ class Shape:
         return spread(self.tasks, chosen)
 
     def grow(self, layout: Layout, offers: list[Offer]) -> Layout:
-        """A range of nodes with no count of tasks takes as many as it can get."""
-        request = self.request
-        if request.max_nodes and not (request.tasks or request.gpus):
+        if self.grows_to > len(layout):
             each, taken = max(layout.values()), sum(1 << node for node in layout)
             for room, nodes in offers:
-                more = (
-                    lowest(nodes & ~taken, request.max_nodes - len(layout)) if room >= each else 0
-                )
+                more = lowest(nodes & ~taken, self.grows_to - len(layout)) if room >= each else 0
                 layout |= dict.fromkeys(members(more), each)
         return layout
 
