@@ -14,7 +14,7 @@ import psutil
 from rota.agent import cgroups
 
 ROTA = str(Path(sys.executable).with_name("rota"))
-FINISHED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL"}
+FINISHED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY"}
 
 
 def eventually(check, timeout_s=30):
@@ -34,27 +34,31 @@ def is_alive(pid):
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, rota=ROTA):
         self.home, self.work = folder / "home", folder / "work"
-        self.home.mkdir(mode=0o700)
+        self.home.mkdir(mode=0o700, parents=True)
         self.work.mkdir()
         inherited = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("SLURM", "SBATCH", "SRUN", "ROTA"))
         }
-        path = f"{self.home}/bin:{Path(ROTA).parent}:{os.environ['PATH']}"
+        path = f"{self.home}/bin:{Path(rota).parent}:{os.environ['PATH']}"
+        self.prefix = []  # goes before every command, to enter a namespace
         self.env = inherited | {"ROTA_HOME": str(self.home), "PATH": path, "TZ": "UTC"}
 
     def up(self, *flags, config=None):
         if config is not None:
             (self.home / "rota.toml").write_text(config)
-        self.ok(ROTA, "up", *flags)
+        self.ok("rota", "up", *flags)
         return self
 
     def spawn(self, *argv, env=None, **options):
         options = {"cwd": self.work, "stdin": subprocess.DEVNULL, "text": True} | options
-        argv = [word if isinstance(word, bytes) else str(word) for word in argv]
+        argv = [word if isinstance(word, bytes) else str(word) for word in (*self.prefix, *argv)]
+        if self.prefix and "user" in options:  # Only root can enter the namespace.
+            ids = f"--reuid={options.pop('user')}", f"--regid={options.pop('group')}"
+            argv[len(self.prefix) : len(self.prefix)] = "setpriv", *ids, "--clear-groups"
         return subprocess.Popen(argv, env=self.env | (env or {}), **options)
 
     def run(self, *argv, input=None, **options):
@@ -103,7 +107,7 @@ class Cluster:
         )
 
     def daemons(self):
-        status = json.loads(self.run(ROTA, "status", "--json").stdout)
+        status = json.loads(self.run("rota", "status", "--json").stdout)
         found = {agent["node"]: agent["pid"] for agent in status["agents"]}
         return found | ({"controller": status["controller"]["pid"]} if status["controller"] else {})
 
@@ -128,8 +132,8 @@ class Cluster:
     def close(self):
         with suppress(subprocess.TimeoutExpired):
             if "controller" in self.daemons():
-                self.run("rota", "scancel", "--me", "--signal=KILL")
-            self.run(ROTA, "down", "--cancel")
+                self.run("rota", "scancel", "--state=RUNNING", "--signal=KILL")
+            self.run("rota", "down", "--cancel")
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()

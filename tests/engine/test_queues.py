@@ -201,13 +201,15 @@ def test_top_reorders_one_users_jobs_and_passes_nobody_else():
 def test_users_can_only_lower_a_priority():
     world = World()
     job = world.submit(held=True)
-    assert world.act(job, control.update, changes={"nice": 10}, by_admin=False) == []
+    world.cluster.actor = 0
+    assert world.act(job, control.update, changes={"nice": 10}) == []
     for raising in ({"changes": {"nice": 0}}, {"changes": {}, "priority": 2**30}):
-        [(_, refusal)] = world.act(job, control.update, by_admin=False, **raising)
+        [(_, refusal)] = world.act(job, control.update, **raising)
         assert "only an administrator" in str(refusal)
-    assert world.act(job, control.update, changes={}, priority=2**30) == []
     with pytest.raises(Refused, match="only an administrator"):
-        admission.submit(world.cluster, Spec("", "", nice=-1), by_admin=False)
+        admission.submit(world.cluster, Spec("", "", nice=-1))
+    world.cluster.actor = None
+    assert world.act(job, control.update, changes={}, priority=2**30) == []
 
 
 def test_a_pass_that_pauses_ends_as_one_that_does_not():

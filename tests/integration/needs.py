@@ -1,9 +1,14 @@
 """What an integration test needs from the machine. Under CI, a lack is a failure."""
 
 import os
+import pwd
 import shutil
+from pathlib import Path
 
 import pytest
+
+ROOT = Path(__file__).parents[2]
+SYSTEM_PYTHON = "/usr/bin/python3"  # Other users may not be able to read ours.
 
 
 def require(condition, what):
@@ -18,3 +23,11 @@ def require_programs(*names):
 
 def require_root():
     require(os.geteuid() == 0, "root")
+
+
+def as_user(name):
+    """Options for a command of one of the machine's standing accounts."""
+    require_root()
+    require(os.path.exists(SYSTEM_PYTHON), SYSTEM_PYTHON)
+    account = pwd.getpwnam(name)
+    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}

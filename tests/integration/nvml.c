@@ -1,13 +1,15 @@
 /* A stand-in for NVIDIA's management library, with three devices.
  *
  * NVML_STAND_IN names a folder. A file there named after a device's number holds the pid of a
- * process that is using it. The folder is also part of each UUID, which keeps tests apart.
+ * process that is using it; N.gone and N.hung put it out of order.
+ * The folder is also part of each UUID, which keeps tests apart.
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { SUCCESS = 0, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, COUNT = 3 };
+enum { SUCCESS = 0, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, COUNT = 3 };
 
 typedef struct { int number; unsigned bus; const char *name; } Device;
 typedef struct {
@@ -26,7 +28,20 @@ static Device devices[COUNT] = {
 
 int nvmlInitWithFlags(unsigned flags) { return SUCCESS; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = COUNT; return SUCCESS; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned n, Device **device) { *device = &devices[n]; return SUCCESS; }
+int nvmlDeviceGetMinorNumber(Device *device, unsigned *minor) { *minor = device->number; return SUCCESS; }
+
+static int is(const char *state, int number) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%d.%s", getenv("NVML_STAND_IN"), number, state);
+    return access(path, F_OK) == 0;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned n, Device **device) {
+    while (is("hung", n)) usleep(50000);
+    *device = &devices[n];
+    return is("gone", n) ? GPU_IS_LOST : SUCCESS;
+}
+
 int nvmlDeviceGetName(Device *device, char *text, unsigned size) { strcpy(text, device->name); return SUCCESS; }
 
 int nvmlDeviceGetPciInfo_v3(Device *device, Pci *pci) {

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from rota.agent import cgroups
 from tests.cluster import Cluster, eventually
-from tests.integration.needs import require_programs
+from tests.integration.needs import require, require_programs
 
 SHOW = "echo $CUDA_VISIBLE_DEVICES; sleep 600"
 
@@ -88,3 +89,47 @@ def test_two_clusters_never_book_one_gpu_even_with_an_agent_dead(mine, colleague
     eventually(lambda: "booked by another Rota" in other.job(job)["detail"])
     holder.up().ok("scancel", "1")
     assert devices(other, job) == "0,1,2"
+
+
+def withdrawn(cluster):
+    return cluster.json("nodes")[0]["withdrawn_gpus"]
+
+
+def test_a_gpu_that_vanishes_is_remembered_and_withdrawn_alone(mine, tmp_path):
+    mine.up("--cpus=8")
+    (tmp_path / "1.gone").touch()
+    mine.ok("rota", "restart")
+    assert list(withdrawn(mine)) == ["0"] and "GPU 0 on" in mine.ok("rota", "nodes")
+    # CUDA would number the two that are left 0 and 1, so they go by UUID.
+    names = mine.ok("srun", "--gpus=2", "printenv", "CUDA_VISIBLE_DEVICES").strip().split(",")
+    assert [(name[:4], name[-2:]) for name in names] == [("GPU-", "-2"), ("GPU-", "-0")]
+    (tmp_path / "1.gone").unlink()
+    assert mine.ok("srun", "--gpus=3", "printenv", "CUDA_VISIBLE_DEVICES") == "0,1,2\n"
+
+
+def test_a_gpu_that_hangs_is_withdrawn_alone(mine, tmp_path):
+    mine.up("--cpus=8")
+    (tmp_path / "2.hung").touch()
+    assert eventually(lambda: withdrawn(mine)) == {"1": "not answering"}
+    mine.ok("srun", "--gpus=2", "true")
+    (tmp_path / "2.hung").unlink()
+    eventually(lambda: not withdrawn(mine))
+
+
+def test_a_process_that_cannot_be_killed_keeps_only_its_gpu(mine, tmp_path):
+    freezer = next(cgroups.own_groups("freezer"), None)
+    require(freezer and os.access(freezer, os.W_OK), "the freezer of cgroup v1")
+    mine.up("--cpus=1", config='[cluster]\nkill_after = "1s"')
+    job = mine.submit("echo $$; exec sleep 600", "--gpus=1")
+    pid, frozen = devices(mine, job), freezer / f"frozen-{os.getpid()}"
+    frozen.mkdir()
+    try:
+        (tmp_path / "1").write_text(pid)
+        (frozen / "cgroup.procs").write_text(pid)
+        (frozen / "freezer.state").write_text("FROZEN")
+        mine.ok("scancel", job)
+        assert mine.ok("srun", "--gpus=1", "printenv", "CUDA_VISIBLE_DEVICES") == "1\n"
+        assert f"process {pid}" in withdrawn(mine)["0"]
+    finally:
+        (frozen / "freezer.state").write_text("THAWED")
+        cgroups.remove(frozen)

@@ -1,38 +1,17 @@
 """Rota as a stranger gets it, and as another user meets it."""
 
 import os
-import pwd
 import shutil
 import socket
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from tests.cluster import Cluster
-from tests.integration.needs import require, require_programs, require_root
-
-ROOT = Path(__file__).parents[2]
-SYSTEM_PYTHON = "/usr/bin/python3"  # Other users may not be able to read ours.
+from tests.integration.needs import ROOT, SYSTEM_PYTHON, as_user, require_programs
 
 pytestmark = pytest.mark.timeout(600)
-
-
-@pytest.fixture
-def public():
-    """A folder that every user can enter."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)
-        yield Path(folder)
-
-
-def as_nobody():
-    require_root()
-    require(os.path.exists(SYSTEM_PYTHON), SYSTEM_PYTHON)
-    nobody = pwd.getpwnam("nobody")
-    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
 def copy_of_the_project(folder):
@@ -62,7 +41,7 @@ def test_an_installed_rota_runs_a_job_with_no_other_step(fresh, tmp_path, source
 
 
 def test_make_demo_works_without_root(public):
-    nobody = as_nobody()
+    nobody = as_user("nobody")
     require_programs("make")
     project = copy_of_the_project(public / "project")
     subprocess.run(["chown", "-R", "nobody", public], check=True)
@@ -77,7 +56,7 @@ def test_make_demo_works_without_root(public):
 
 
 def test_another_user_can_neither_use_nor_read_a_personal_cluster(public):
-    nobody = as_nobody()
+    nobody = as_user("nobody")
     shutil.copytree(ROOT / "src/rota", public / "rota")
     cluster = Cluster(public)
     # A folder that was in use before keeps its mode, so Rota's own files must be private.

@@ -32,9 +32,9 @@ def granted_group() -> Path | None:
     return group if group and os.access(group / "cgroup.procs", os.W_OK) else None
 
 
-def remove(group: Path) -> None:
+def remove(group: Path, tries: int = 500) -> None:
     """Wait a little for its last process to leave, and remove it with any groups inside."""
-    for _ in range(500):
+    for _ in range(tries):
         with suppress(OSError):
             for folder, _, _ in os.walk(group, topdown=False):
                 os.rmdir(folder)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,12 @@ import msgspec
 
 from rota.agent import cgroups, strays
 from rota.agent.condition import Watch
+from rota.agent.preparation import NotStarted, Preparer, UnknownUser
 from rota.agent.slot import Slot
 from rota.model.job import Cause, Exit, StepId
-from rota.model.messages import Exited, Forget, Launch, Packet, Report, Signal, Stop, Timing
+from rota.model.messages import Exited, Forget, Launch, Packet, Report, StepOrder
 from rota.wire import spool
+from rota.wire.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -23,15 +25,19 @@ IDLE_S = 5
 _GREETING_S = 20
 # When a whole machine goes down, its shepherds may be killed a moment before their agent.
 _LOSS_DELAY_S = 1
+_LOOKUP_AGAIN_S = 1
 
 
 class Flock:
-    def __init__(self, folder: Path, watch: Watch, report: Callable[[Report], None]) -> None:
+    def __init__(
+        self, folder: Path, watch: Watch, preparer: Preparer, report: Callable[[Report], None]
+    ) -> None:
         self.folder, self.watch, self.report = folder, watch, report
+        self._preparer = preparer
         self.busy: dict[StepId, Slot] = {}
         self._idle: list[Slot] = []
         self._cgroup = cgroups.granted_group()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._spawn = Tasks().spawn
 
     def booked_gpus(self) -> set[int]:
         running = (slot for slot in self.busy.values() if not slot.exit and slot.held is None)
@@ -61,7 +67,7 @@ class Flock:
                 detail = "its node went down while it ran"
                 self._spawn(self._bury(slot, record, Cause.INTERRUPTED, detail))
 
-    def obey(self, order: Launch | Signal | Stop | Timing | Packet | Forget) -> None:
+    def obey(self, order: StepOrder) -> None:
         slot = self.busy.get(order.step)
         if isinstance(order, Launch):
             if slot is None:
@@ -69,6 +75,7 @@ class Flock:
         elif isinstance(order, Forget):
             if slot and slot.exit:
                 del self.busy[order.step]
+                self._preparer.tenants.forget_step(order.step)
                 self._rest(slot)
         elif slot:
             slot.send(_plain(order))
@@ -79,7 +86,7 @@ class Flock:
         A node with a fault starts a new one, whose greeting shows that the fault has passed.
         """
         while self._idle and (
-            self.watch.health.fault
+            self.watch.shepherd_fault
             or (len(self._idle) > 1 and time.monotonic() - self._idle[0].idle_since > IDLE_S)
         ):
             self._idle.pop(0).discard()
@@ -119,19 +126,36 @@ class Flock:
             self._end(slot, Exit(time.time(), cause=Cause.DECLINED, detail=str(error)))
             return
         slot.step, slot.gpus, self.busy[launch.step] = launch.step, launch.gpus, slot
-        if launch.gpu_locks:
+        if self._preparer.has_work(launch):
             slot.held = []
-            self._spawn(self._check_gpus(slot))
-        slot.send(_plain(launch))
+            self._spawn(self._prepare(slot, launch))
+        else:
+            slot.send(_plain(launch))
 
-    async def _check_gpus(self, slot: Slot) -> None:
-        """Somebody may have taken a device since the last look."""
-        foreign = await self.watch.look()
+    async def _prepare(self, slot: Slot, launch: Launch) -> None:
+        failure = extra = None
+        while failure is None and extra is None:
+            try:
+                extra = await self._preparer.prepare(launch)
+            except NotStarted as refusal:
+                failure = Exit(time.time(), (1,), refusal.cause, refusal.detail)
+            except UnknownUser as unknown:
+                # A job can wait in the queue instead. A step can only wait here.
+                if (
+                    launch.step.number < 0
+                    or slot.exit
+                    or any(o["type"] == "Stop" for o in slot.held or ())
+                ):
+                    failure = Exit(time.time(), cause=Cause.DECLINED, detail=str(unknown))
+                else:
+                    await asyncio.sleep(_LOOKUP_AGAIN_S)
         orders, slot.held = slot.held or [], None
-        if foreign.keys() & slot.gpus:
-            self._end(slot, Exit(time.time(), cause=Cause.DECLINED, detail=spool.GPU_TAKEN))
-        elif not slot.exit:
-            for order in orders:
+        if slot.step != launch.step or slot.exit:
+            return
+        if failure:
+            self._end(slot, failure, is_own_fault=False)
+        else:
+            for order in (_plain(launch) | (extra or {}), *orders):
                 slot.send(order)
 
     def _hear(self, slot: Slot, message: dict[str, Any] | None) -> None:
@@ -140,6 +164,7 @@ class Flock:
         elif slot.step and message["type"] == "Packet":
             self.report(Packet(slot.step, message["data"]))
         elif message["type"] == "Exited":
+            slot.reusable &= not message["exit"].get("is_stuck")
             self._end(slot, msgspec.convert(message["exit"], Exit))
         elif message["type"] == "Hello" and slot.step is None:
             self.watch.set_fault("")
@@ -168,20 +193,20 @@ class Flock:
             await asyncio.sleep(_LOSS_DELAY_S)
         self._end(slot, Exit(time.time(), (-9,), cause, detail))
 
-    def _end(self, slot: Slot, exit: Exit) -> None:
+    def _end(self, slot: Slot, exit: Exit, is_own_fault: bool = True) -> None:
         if slot.step is None or slot.exit:
             return
         slot.exit = exit
-        if exit.cause is Cause.DECLINED and slot.link and exit.detail != spool.GPU_TAKEN:
+        if (
+            exit.cause is Cause.DECLINED
+            and slot.link
+            and is_own_fault
+            and exit.detail != spool.GPU_TAKEN
+        ):
             # The controller must hear this first, or it would send the job straight back.
             self.watch.set_fault(exit.detail)
             slot.reusable = False
         self.report(Exited(slot.step, exit))
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
 
 def _plain(order: msgspec.Struct) -> dict[str, Any]:

@@ -3,16 +3,21 @@
 import logging
 import re
 import socket
-from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
+import msgspec
 import psutil
 import pynvml
+from msgspec.structs import replace
 
 from rota.model.errors import Refused
 from rota.model.node import Gpu
 from rota.wire.spool import gpu_lock_address
 
 log = logging.getLogger(__name__)
+
+NOT_ANSWERING = "not answering"
 
 _BRANDS = {"nvidia", "geforce", "tesla", "quadro"}
 # A sound device may give these, as under an old driver, MIG or WSL.
@@ -23,24 +28,41 @@ _CANNOT_TELL = {
 }
 
 
-def discover() -> tuple[Gpu, ...]:
-    """The devices in PCI order, which NVML's own numbering need not follow."""
+def discover() -> list[Gpu]:
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         log.info("no GPUs: %s", error)
-        return ()
+        return []
     found = []
     for number in range(count):
         try:
             device = pynvml.nvmlDeviceGetHandleByIndex(number)
-            pci = pynvml.nvmlDeviceGetPciInfo(device)
+            pci, minor = pynvml.nvmlDeviceGetPciInfo(device), None
             name, uuid = pynvml.nvmlDeviceGetName(device), pynvml.nvmlDeviceGetUUID(device)
-            found.append(((pci.domain, pci.bus, pci.device), type_name(name), uuid))
+            with suppress(pynvml.NVMLError):  # WSL has no device files.
+                minor = pynvml.nvmlDeviceGetMinorNumber(device)
+            found.append(Gpu(0, type_name(name), uuid, minor, (pci.domain, pci.bus, pci.device)))
         except pynvml.NVMLError as error:
-            log.warning("leaving out GPU %d: %s", number, error)
-    return tuple(Gpu(index, name, uuid) for index, (_, name, uuid) in enumerate(sorted(found)))
+            log.warning("cannot read GPU %d: %s", number, error)
+    return found
+
+
+def recall(memory: Path) -> tuple[Gpu, ...]:
+    """The devices in PCI order, which NVML's own numbering need not follow.
+
+    One that has vanished keeps its place, so the others keep their numbers and it can be reported.
+    """
+    known = msgspec.json.decode(memory.read_bytes(), type=list[Gpu]) if memory.exists() else []
+    present = discover()
+    uuids = {gpu.uuid for gpu in present}
+    by_bus = {gpu.bus: gpu for gpu in (*(gpu for gpu in known if gpu.uuid not in uuids), *present)}
+    devices = tuple(replace(by_bus[bus], index=index) for index, bus in enumerate(sorted(by_bus)))
+    if list(devices) != known:
+        (draft := memory.with_suffix(".new")).write_bytes(msgspec.json.encode(devices))
+        draft.replace(memory)
+    return devices
 
 
 def type_name(product: str) -> str:
@@ -50,9 +72,11 @@ def type_name(product: str) -> str:
     return "_".join(words[: model + 1])
 
 
-def choose(count: int | None, indexes: tuple[int, ...] | None, made_up: bool) -> tuple[Gpu, ...]:
-    """A node's GPUs. Any that it lacks are made up, as are all where nodes share a machine."""
-    devices = () if made_up or count == 0 else discover()
+def choose(
+    count: int | None, indexes: tuple[int, ...] | None, memory: Path | None
+) -> tuple[Gpu, ...]:
+    """A node's GPUs. Any that it lacks are made up, as are all without `memory`."""
+    devices = recall(memory) if memory and count != 0 else ()
     devices += tuple(map(Gpu, range(len(devices), count or 0)))
     if indexes is None:
         return devices[:count]
@@ -62,12 +86,8 @@ def choose(count: int | None, indexes: tuple[int, ...] | None, made_up: bool) ->
     return tuple(gpu for gpu in devices if gpu.index in indexes)
 
 
-def outside_users(gpus: Iterable[Gpu]) -> dict[int, str]:
-    """Who has each of these devices, none of which a job of ours holds. This can block."""
-    return {gpu.index: user for gpu in gpus if (user := _outside_user(gpu))}
-
-
-def _outside_user(gpu: Gpu) -> str | None:
+def outside_user(gpu: Gpu) -> str | None:
+    """Why a device that no job of ours holds cannot be had, if it cannot. This can block."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         if probe.connect_ex(gpu_lock_address(gpu.uuid)) == 0:
             return "booked by another Rota cluster on this machine"
@@ -76,7 +96,7 @@ def _outside_user(gpu: Gpu) -> str | None:
         device = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
         users = pynvml.nvmlDeviceGetComputeRunningProcesses(device)
     except pynvml.NVMLError as error:
-        return None if error.value in _CANNOT_TELL else f"not answering ({error})"
+        return None if error.value in _CANNOT_TELL else f"{NOT_ANSWERING} ({error})"
     if not users:
         return None
     try:

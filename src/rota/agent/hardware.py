@@ -7,20 +7,21 @@ from pathlib import Path
 
 import psutil
 
+from rota import __version__
 from rota.agent import cgroups
-from rota.model.node import Gpu, Machine
+from rota.model.node import Machine
 from rota.wire import spool
 
 _SELF = Path("/proc/self")
 
 
-def describe(name: str, cpus: int | None, memory_mb: int | None, gpus: tuple[Gpu, ...]) -> Machine:
+def describe(name: str) -> Machine:
     system = os.uname()
     return Machine(
         name,
-        cpus or usable_cpus(),
-        memory_mb or usable_memory_mb(),
-        gpus,
+        usable_cpus(),
+        usable_memory_mb(),
+        version=__version__,
         hostname=system.nodename,
         architecture=system.machine,
         system=f"{system.sysname} {system.release}",

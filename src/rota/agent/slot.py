@@ -38,7 +38,9 @@ class Slot:
         self.greeted = False
         self.reusable = False  # An adopted shepherd may be of an earlier release.
         self.idle_since = 0.0
-        self.held: list[dict[str, Any]] | None = None  # orders that wait for a check of the GPUs
+        self.held: list[dict[str, Any]] | None = (
+            None  # orders that wait for the launch to be prepared
+        )
         self.link: Link | None = None
         self.listener = listener  # hears each message, and None when the shepherd has gone
         self._loop = asyncio.get_running_loop()
@@ -56,6 +58,8 @@ class Slot:
 
     def _start_shepherd(self, cgroup: Path | None) -> None:
         self.folder.mkdir(parents=True)
+        for folder in (self.folder, self.folder.parent):
+            folder.chmod(0o711)  # A job of another user must reach its own script.
         # Claimed now, so that a disk that fills later still takes the exit.
         (self.folder / spool.RECORD).write_bytes(bytes(spool.RECORD_BYTES))
         if cgroup:

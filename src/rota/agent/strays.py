@@ -24,8 +24,9 @@ def end_all(record: dict[str, Any], cgroup: Path) -> None:
 
 def _find(record: dict[str, Any], cgroup: Path) -> set[psutil.Process]:
     members: set[int] = set()
-    with suppress(OSError):
-        members.update(map(int, (cgroup / "cgroup.procs").read_text().split()))
+    for group in (cgroup, *map(Path, record.get("groups", ()))):
+        with suppress(OSError):
+            members.update(map(int, (group / "cgroup.procs").read_text().split()))
     found = set()
     same_boot = record["boot"] == spool.boot_id()
     for pid in psutil.pids():

@@ -4,8 +4,20 @@ import difflib
 from dataclasses import replace
 
 from rota import __version__
-from rota.cli import cluster, completion, foreground, internal, jobs, queues, shims
+from rota.cli import (
+    cluster,
+    completion,
+    foreground,
+    internal,
+    jobs,
+    membership,
+    nodes,
+    queues,
+    shims,
+)
+from rota.cli.doctor import DOCTOR
 from rota.cli.output import JSON
+from rota.cli.shell import SHELL
 from rota.cli.simulate import SIMULATE
 from rota.cli.why import WHY
 from rota.controller.call import Call
@@ -20,9 +32,15 @@ _SUBMIT = replace(
 _RUN = replace(SRUN, name="run", is_slurm=False, unreachable="")
 
 SECTIONS = {
-    "Jobs": [_RUN, _SUBMIT, *jobs.COMMANDS, WHY],
-    "Cluster": [*cluster.COMMANDS, *queues.COMMANDS, SIMULATE, *foreground.COMMANDS],
-    "Set-up": [shims.SHIMS, completion.command(lambda: PUBLIC)],
+    "Jobs": [_RUN, _SUBMIT, *jobs.COMMANDS, WHY, SHELL],
+    "Cluster": [*cluster.COMMANDS, *queues.COMMANDS, *nodes.COMMANDS, SIMULATE],
+    "Set-up": [
+        shims.SHIMS,
+        completion.command(lambda: PUBLIC),
+        *membership.COMMANDS,
+        DOCTOR,
+        *foreground.COMMANDS,
+    ],
     "Slurm's commands": SLURM_COMMANDS,
 }
 PUBLIC: list[Command] = [command for section in SECTIONS.values() for command in section]
@@ -36,7 +54,7 @@ def _overview() -> list[str]:
         "Rota runs jobs on a machine or a cluster. Try `rota run hostname`.",
     ]
     for title, commands in SECTIONS.items():
-        lines += ["", f"{title}:", *(f"  {c.name:12}{c.summary}" for c in commands)]
+        lines += ["", f"{title}:", *(f"  {c.name:14}{c.summary}" for c in commands)]
     return [*lines, "", "`rota COMMAND --help` says more about each."]
 
 

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rota.agent.dial import STATE_FILE
 from rota.cli import boot
 from rota.client.home import SOCKET
 from rota.model.errors import Refused
@@ -95,6 +96,11 @@ class Daemon:
 
 def agents(home: Path) -> list[Daemon]:
     return [Daemon(home, folder.name) for folder in home.glob("nodes/*")]
+
+
+def is_revoked(home: Path, node: str) -> bool:
+    state = Daemon(home, node).folder / STATE_FILE
+    return state.exists() and state.read_text() == "revoked"
 
 
 def stop(daemons: list[Daemon]) -> None:

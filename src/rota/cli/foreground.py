@@ -7,31 +7,49 @@ import os
 import resource
 import signal
 import sqlite3
+from pathlib import Path
 
+from msgspec.structs import replace
+
+from rota.agent.dial import Membership
+from rota.cli import shims
 from rota.cli.daemons import Daemon
-from rota.cli.home import AGENTS_SOCKET, STORE, claim, read_settings
+from rota.cli.home import AGENTS_SOCKET, STORE, Settings, claim, read_membership, read_settings
+from rota.client.home import SOCKET
 from rota.controller.call import Call
 from rota.controller.configuration import read_config
+from rota.controller.launch import COMMANDS_FOLDER
 from rota.model.config import NAME
 from rota.model.errors import Refused
+from rota.model.membership import Role
+from rota.model.node import Machine
 from rota.slurm.command import Arguments, Command
 from rota.slurm.getopt import Option
+from rota.wire.listening import listen
 from rota.wire.sockets import Address
 
 _USUAL_OPEN_FILES = 1024
 
 
-def _begin(daemon: Daemon) -> str:
-    """Become the daemon, and return the address at which agents meet the controller."""
+def _begin(daemon: Daemon, is_shared: bool) -> str:
+    """Become the daemon, and return the address at which local agents meet the controller."""
     os.umask(0o077)
-    claim(daemon.home)
+    home = daemon.home
+    claim(home)
     daemon.become()
+    shims.write_all(home / COMMANDS_FOLDER, home)
+    if is_shared:
+        # Users must reach the socket, the commands and their own scripts, but can list nothing.
+        (home / COMMANDS_FOLDER).chmod(0o755)
+        for folder in (daemon.folder, *daemon.folder.parents):
+            if folder.is_relative_to(home):
+                folder.chmod(folder.stat().st_mode | 0o011)
     os.chdir("/")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.info("%s is starting", daemon)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    return f"ipc://{Address(str(daemon.home), AGENTS_SOCKET).path}"
+    return f"ipc://{Address(str(home), AGENTS_SOCKET).path}"
 
 
 def _stop_on_signal(stopping: asyncio.Event) -> None:
@@ -51,33 +69,73 @@ async def controller(call: Call, args: Arguments) -> None:
     from rota.controller.service import Service
 
     home = call.home
-    address = _begin(Daemon(home))
+    if read_membership(home):
+        raise Refused(f"{home} belongs to a host that has joined another's cluster")
+    settings = read_settings(home)
+    address = _begin(Daemon(home), settings.multi_user)
     _allow_open_files(2**16)
     try:
-        service = Service(home, home / STORE, read_config(home), paused="paused" in args)
+        service = Service(home, home / STORE, read_config(home), settings.multi_user)
     except sqlite3.Error as error:
         raise Refused(f"cannot open {home / STORE}: {error}") from None
+    service.paused = "paused" in args
     _stop_on_signal(service.stopping)
-    await serve(service, address, dispatch)
+    await serve(service, address, settings.listen, dispatch)
+
+
+def _describe(
+    daemon: Daemon, name: str, settings: Settings, membership: Membership | None
+) -> Machine:
+    from rota.agent import enforcement, gpus, hardware
+
+    machine = replace(hardware.describe(name), home=os.fsencode(daemon.home))
+    if membership and membership.role is not Role.COMPUTE:
+        return replace(
+            machine,
+            cpus=0,
+            memory_mb=0,
+            only_uid=os.geteuid() or None if membership.multi_user else None,
+        )
+    memory = None if settings.nodes else daemon.folder / "gpus.json"
+    machine = replace(
+        machine,
+        cpus=settings.cpus or machine.cpus,
+        memory_mb=settings.memory_mb or machine.memory_mb,
+        gpus=gpus.choose(settings.gpus, settings.gpu_ids, memory),
+    )
+    if not (membership or settings).multi_user:
+        return machine
+    if os.geteuid():
+        return replace(machine, only_uid=os.geteuid())
+    refuses_root = membership is not None and not membership.allows_root
+    return replace(
+        machine,
+        has_tenants=True,
+        refuses_root=refuses_root,
+        enforces=tuple(enforcement.hierarchies()),
+    )
 
 
 async def agent(call: Call, args: Arguments) -> None:
-    from rota.agent import gpus, hardware
     from rota.agent.daemon import Agent
+    from rota.agent.gateway import Forwarder
 
-    settings = read_settings(call.home)
-    name = args.get("name") or settings.node_names[0]
+    home: Path = call.home
+    settings, membership = read_settings(home), read_membership(home)
+    name = membership.name if membership else args.get("name") or "".join(settings.node_names[:1])
     if not NAME.fullmatch(name):
         raise Refused(f"{name!r} is not a usable node name")
-    daemon = Daemon(call.home, name)
-    address = _begin(daemon)
-    devices = gpus.choose(settings.gpus, settings.gpu_ids, made_up=settings.nodes is not None)
-    machine = hardware.describe(name, settings.cpus, settings.memory_mb, devices)
-    # Only on a large node: jobs start fastest when their limits are the same as ours.
-    _allow_open_files(max(_USUAL_OPEN_FILES, 4 * machine.cpus))
+    daemon, is_shared = Daemon(home, name), (membership or settings).multi_user and not os.geteuid()
+    address = _begin(daemon, is_shared)
+    machine = _describe(daemon, name, settings, membership)
+    # Only on a large or a login node: jobs start fastest when their limits are the same as ours.
+    _allow_open_files(max(_USUAL_OPEN_FILES, 4 * machine.cpus) if machine.cpus else 2**16)
     stopping = asyncio.Event()
     _stop_on_signal(stopping)
-    await Agent(machine, daemon.folder / "spool").serve(address, stopping)
+    agent = Agent(machine, daemon.folder, membership)
+    if membership:
+        await listen(home, SOCKET, lambda: Forwarder(agent.gateway), is_shared)
+    await agent.serve(address, stopping)
 
 
 COMMANDS = [

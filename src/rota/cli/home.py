@@ -9,12 +9,13 @@ from pathlib import Path
 
 import msgspec
 
+from rota.agent.dial import STATE_FILE, Membership
 from rota.client.home import short_hostname
 from rota.controller.configuration import CONFIG
 from rota.model.errors import Refused
 
 STORE, AGENTS_SOCKET = "rota.db", "agents.sock"
-_SETTINGS, _OWNER = "up.json", "host"
+_SETTINGS, _MEMBERSHIP, _OWNER = "up.json", "membership.json", "host"
 
 
 class Settings(msgspec.Struct, omit_defaults=True):
@@ -25,9 +26,14 @@ class Settings(msgspec.Struct, omit_defaults=True):
     memory_mb: int | None = None
     gpus: int | None = None
     gpu_ids: tuple[int, ...] | None = None
+    listen: str | None = None
+    multi_user: bool = False
+    runs_no_jobs: bool = False
 
     @property
     def node_names(self) -> list[str]:
+        if self.runs_no_jobs:
+            return []
         return [f"n{n + 1}" for n in range(self.nodes)] if self.nodes else [short_hostname()]
 
 
@@ -79,6 +85,17 @@ def read_settings(home: Path) -> Settings:
     return msgspec.json.decode(path.read_bytes(), type=Settings) if path.exists() else Settings()
 
 
+def read_membership(home: Path) -> Membership | None:
+    """None unless this host has joined another's cluster."""
+    path = home / _MEMBERSHIP
+    return msgspec.json.decode(path.read_bytes(), type=Membership) if path.exists() else None
+
+
+def write_membership(home: Path, membership: Membership) -> None:
+    write_atomically(home / _MEMBERSHIP, msgspec.json.encode(membership), 0o600)
+    (home / "nodes" / membership.name / STATE_FILE).unlink(missing_ok=True)
+
+
 def write_settings(home: Path, settings: Settings) -> None:
     write_atomically(home / _SETTINGS, msgspec.json.encode(settings), 0o600)
 
@@ -86,7 +103,7 @@ def write_settings(home: Path, settings: Settings) -> None:
 def write_atomically(path: Path, data: bytes, mode: int) -> None:
     if path.is_file() and path.read_bytes() == data:
         return
-    draft = path.with_name(f".{path.name}.new")
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
     with open(draft, "wb") as file:
         file.write(data)
         file.flush()

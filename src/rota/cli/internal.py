@@ -1,11 +1,12 @@
 """What `rota up` and `rota down` ask of the controller. Users do not call these."""
 
 import asyncio
+import os
 from functools import partial
 
 from rota.cli.output import print_object
 from rota.controller.call import Call
-from rota.engine import control, nodes
+from rota.engine import control
 from rota.engine.cluster import Cluster
 from rota.model.errors import Refused
 from rota.model.job import ACTIVE, LIVE, State
@@ -32,20 +33,13 @@ async def _describe(call: Call, _args: Arguments) -> None:
     }
     running = sum(job.state in ACTIVE for job in jobs)
     pending = sum(len(job.indexes or "1") for job in jobs if job.state is State.PENDING)
-    print_object(call, {"nodes": described, "running": running, "pending": pending})
-
-
-async def _keep_only(call: Call, args: Arguments) -> None:
-    def remove(cluster: Cluster) -> None:
-        nodes.remove(cluster, [name for name in cluster.hosts.named if name not in args.operands])
-
-    try:
-        await call.service.change(remove)
-    except Refused as refusal:
-        raise Failure(str(refusal)) from None
+    print_object(
+        call, {"pid": os.getpid(), "nodes": described, "running": running, "pending": pending}
+    )
 
 
 async def _resume(call: Call, _args: Arguments) -> None:
+    call.require_admin("start the cluster")
     call.service.paused = False
     await call.service.reload()
     await call.service.change(lambda _: None)
@@ -53,6 +47,7 @@ async def _resume(call: Call, _args: Arguments) -> None:
 
 async def _quiesce(call: Call, args: Arguments) -> None:
     """Leave no job running, and start no more."""
+    call.require_admin("stop the cluster")
     service = call.service
 
     def stop(cluster: Cluster) -> list[int]:
@@ -87,7 +82,6 @@ async def _quiesce(call: Call, args: Arguments) -> None:
 
 COMMANDS = [
     Command("_describe", "", "", [], _describe),
-    Command("_keep-only", "", "NODE...", [], _keep_only),
     Command("_resume", "", "", [], _resume),
     Command("_quiesce", "", "", [Option("--cancel")], _quiesce),
 ]

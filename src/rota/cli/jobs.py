@@ -12,7 +12,7 @@ from rota.controller.call import Call, decode
 from rota.engine import control
 from rota.engine.cluster import Cluster
 from rota.engine.reasons import PRIORITY, RESOURCES
-from rota.model import filenames
+from rota.model import filenames, hostlist
 from rota.model.dependency import Verdict
 from rota.model.errors import Code, Refused
 from rota.model.job import LIVE, Job, State
@@ -70,7 +70,7 @@ def describe(row: Facts) -> dict[str, Any]:
         "reason": None if row.reason.word == "None" else row.reason.word,
         "detail": row.reason.detail,
         "nodes": [share.node for share in row.shares],
-        "housekeeping_nodes": [],
+        "housekeeping_nodes": row.listing.housekeeping.get(job.id, []),
         "cpus": cpus,
         "memory_bytes": memory_mb * 2**20,
         "gpus": gpus,
@@ -99,6 +99,8 @@ def note(row: Facts) -> str:
                 f"{word}: {wait}" if in_line or word == "BeginTime" else f"{word}: {detail}; {wait}"
             )
         return f"{word}: {row.no_estimate_because if in_line else detail}"
+    if held := row.listing.housekeeping.get(row.job.id):
+        return f"housekeeping on {hostlist.compress(held)}"
     if row.job.state is State.FAILED and not detail:
         return f"exit code {row.code}" if row.code > 0 else f"killed by signal {-row.code}"
     return detail
@@ -142,10 +144,19 @@ async def jobs(call: Call, args: Arguments) -> None:
     if "all" in args:
         stored = await asyncio.to_thread(call.service.history.jobs_since, 0)
         return await _print_jobs(call, args, sorted(stored, key=_in_order))
-    current = sorted(Listing(call, call.service.cluster).current_jobs(), key=_in_order)
-    await _print_jobs(call, args, [job for job in current if job.state in LIVE])
+    listing = Listing(call, call.service.cluster)
+    current = sorted(listing.current_jobs(), key=_in_order)
+    shown = {job.id: job for job in current if job.state in LIVE or job.id in listing.housekeeping}
+    # Housekeeping can outlast the time for which a finished job is kept at hand.
+    if older := listing.housekeeping.keys() - shown.keys():
+        shown |= {job.id: job for job in await call.service.stored_jobs(older) if job.id in older}
+    await _print_jobs(call, args, sorted(shown.values(), key=_in_order))
     # These may have left no output file, and would otherwise vanish without a trace.
-    failed = [job for job in current if job.state is State.FAILED and job.detail]
+    failed = [
+        job
+        for job in current
+        if job.state is State.FAILED and job.detail and job.spec.uid == call.uid
+    ]
     if failed and "json" not in args:
         call.say("", *(f"Job {j.label}: {j.detail}" for j in failed[-_FAILED_LAUNCHES_SHOWN:]))
     return None
@@ -219,10 +230,14 @@ async def cancel(call: Call, args: Arguments) -> int:
         selectors = selected(args)
     action = partial(control.cancel, uid=call.uid)
     failures = dict(
-        await service.change(partial(control.for_each, selectors=selectors, action=action))
+        await call.change(partial(control.for_each, selectors=selectors, action=action))
     )
     status = 0
     for selector, refusal in failures.items():
+        if refusal.code is Code.DENIED:
+            call.warn(f"rota cancel: error: {refusal}")
+            status = 1
+            continue
         existed = refusal.code is Code.FINISHED or (
             not selector.tasks and 0 < selector.job < service.cluster.next_id
         )

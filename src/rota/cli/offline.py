@@ -10,9 +10,10 @@ import uvloop
 
 from rota.cli.commands import COMMANDS, dispatch
 from rota.cli.daemons import ROTA
+from rota.cli.home import read_membership
 from rota.client.home import SYSTEM_HOME
 from rota.client.relay import Relay, write
-from rota.controller.call import Call, Unreachable
+from rota.controller.call import Call, Caller, Unreachable
 from rota.slurm.command import UNREACHABLE
 from rota.wire import relay as wire
 from rota.wire.relay import Field
@@ -22,7 +23,7 @@ _STARTS_THE_CLUSTER = ("submit", "run")
 
 class LocalCall(Call):
     def __init__(self, relay: Relay) -> None:
-        super().__init__(relay.fields, os.geteuid(), os.getegid())
+        super().__init__(relay.fields, Caller(os.geteuid(), os.getegid(), ""))
         self._relay = relay
 
     @property
@@ -66,6 +67,8 @@ class Offline:
         is_down = isinstance(error, FileNotFoundError | ConnectionRefusedError)
         if self._relay.name not in _STARTS_THE_CLUSTER or not is_down or str(home) == SYSTEM_HOME:
             return False
+        if os.path.exists(home) and (os.stat(home).st_uid != os.geteuid() or read_membership(home)):
+            return False
         self._call.warn(f"rota: starting your cluster in {home} (`rota down` stops it)")
         self._call.send_now()
         environment, nothing = os.environ | {"ROTA_HOME": str(home)}, subprocess.DEVNULL
@@ -79,6 +82,8 @@ class Offline:
         if isinstance(error, TimeoutError):
             opening = opening.replace(UNREACHABLE, "Socket timed out on send/recv operation")
             problem = f"the controller of the cluster in {call.home} does not answer"
+        elif isinstance(error, ConnectionResetError | BrokenPipeError):
+            problem = f"the controller of the cluster in {call.home} cannot be reached"
         elif isinstance(error, FileNotFoundError | ConnectionError):
             problem = f"the cluster in {call.home} is not running; `rota up` starts it"
         else:

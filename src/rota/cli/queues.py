@@ -74,9 +74,7 @@ async def queue(call: Call, args: Arguments) -> None:
         raise UsageError(f"name the queues to {verb}, or give --all")
     names = names or list(call.service.config.queues)
     if verb != "list":
-        await call.service.change(
-            partial(control.set_queue_state, names=names, switches=_SWITCHES[verb])
-        )
+        await call.change(partial(control.set_queue_state, names=names, switches=_SWITCHES[verb]))
     described = _describe(call.service.cluster, names)
     if "json" in args:
         await print_json(call, described)
@@ -87,6 +85,7 @@ async def queue(call: Call, args: Arguments) -> None:
 
 async def reload(call: Call, args: Arguments) -> None:
     args.refuse_operands()
+    call.require_admin("reload the configuration")
     await call.service.reload()
     config, known = call.service.config, call.service.cluster.hosts.named
     named = [

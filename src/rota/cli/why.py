@@ -49,7 +49,7 @@ async def why(call: Call, args: Arguments) -> None:
         "start_estimate": start,
         "no_estimate_because": row.no_estimate_because,
         "nodes": row.planned_nodes,
-        "blocked_by": [*obstacles.holding, *obstacles.ahead],
+        "blocked_by": [*obstacles.holding, *obstacles.cleaning, *obstacles.ahead],
     }
     # A change is tried on an array's first waiting task, and a new array would have a new throttle.
     is_next = not job.indexes or job.indexes.first in (row.job.indexes or [row.job.task])
@@ -72,13 +72,20 @@ def _explain(row: Facts, obstacles: Blockers) -> str:
     sentences = [(in_line and obstacles.cause) or row.reason.detail]
     if obstacles.holding:
         sentences.append(f"it waits for running {_named(cluster, obstacles.holding)} to end")
+    for job_id in obstacles.cleaning[:_JOBS_NAMED]:
+        where = hostlist.compress(row.listing.housekeeping.get(job_id, ()))
+        sentences.append(f"it waits for the housekeeping after job {job_id} on {where}")
     if obstacles.ahead and row.job.eligible_at:
         sentences.append(f"ahead of it in line: {_named(cluster, obstacles.ahead)}")
     return " ".join(f"{text[0].upper()}{text[1:]}." for text in sentences)
 
 
 async def _suggest(call: Call, job: Job, start: float) -> list[dict[str, Any]]:
-    if job.hold or (job.dependency and job.eligible_at is None):
+    if (
+        not (call.is_admin or call.uid == job.spec.uid)
+        or job.hold
+        or (job.dependency and job.eligible_at is None)
+    ):
         return []
     forecasts, deadline, checked = call.service.forecasts, time.monotonic() + _SUGGESTING_S, []
 

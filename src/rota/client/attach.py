@@ -10,7 +10,7 @@ import time
 
 from rota.client.relay import write
 from rota.wire import relay as wire
-from rota.wire.stream import CHUNK_BYTES, RESIZE, STDIN, Stream
+from rota.wire.stream import BARRIER, CHUNK_BYTES, RESIZE, STDIN, Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class Attachment:
         self._streams: list[Stream] = []  # one for each node
         self._readers: list[Stream] = []  # those whose tasks want more input
         self._terminal_mode: list[Any] | None = None
+        self._at_barrier: list[bytes] = []
         self._resized = False
         self._interrupted_at = 0.0
         self._wakeup, wakeup = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
@@ -67,9 +68,19 @@ class Attachment:
             channel, data = received
             if channel == STDIN:  # That node's tasks want no more.
                 self._readers = [reader for reader in self._readers if reader is not stream]
+            elif channel == BARRIER:
+                self._enter_barrier(data)
             else:
                 write(channel, data)
             stream.acknowledge()
+
+    def _enter_barrier(self, shared: bytes) -> None:
+        """PMI: once every node has said what its tasks put, each hears all of it."""
+        self._at_barrier.append(shared)
+        if len(self._at_barrier) == len(self._streams):
+            everything, self._at_barrier = b"".join(self._at_barrier), []
+            for stream in self._streams:
+                stream.send(BARRIER, everything)
 
     def pump_until_readable(self, socket: int) -> None:
         while True:

@@ -9,6 +9,7 @@ import posix
 import sys
 import time
 
+from rota import __version__
 from rota.client.home import SOCKET, locate
 from rota.wire import frames
 from rota.wire import relay as wire
@@ -20,9 +21,10 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from rota.cli.offline import Offline
+    from rota.client.allocation import Allocation
     from rota.client.attach import Attachment
 
-_SUBMITTERS = ("sbatch", "srun", "submit", "run")
+_SUBMITTERS = ("sbatch", "srun", "salloc", "submit", "run", "shell")
 # These act on the caller's own machine, so they never go to the controller.
 LOCAL_COMMANDS = (
     "up",
@@ -30,6 +32,7 @@ LOCAL_COMMANDS = (
     "restart",
     "status",
     "shims",
+    "join",
     "simulate",
     "completion",
     "controller",
@@ -48,7 +51,8 @@ class Relay:
         self.fields = _describe_caller(argv)
         self.socket: _socket.socket | None = None
         self.attachment: Attachment | None = None
-        self.has_printed = False
+        self.allocation: Allocation | None = None
+        self.has_printed = self._was_answered = False
         self._files: dict[bytes, bytes] = {}  # Standard input cannot be read again for a retry.
         self._tailed: dict[bytes, int] = {}
 
@@ -64,17 +68,18 @@ class Relay:
         while True:
             try:
                 self._connect()
-                lost_at = 0.0
                 return self._converse()
             except OSError as error:
+                if self._was_answered:
+                    self._was_answered, lost_at, first = False, 0.0, False
                 if self.socket:
                     self.socket.close()
                     self.socket, self.fields[Field.RETRY] = None, b"1"
                     if self.has_printed and Field.TOKEN not in self.fields:
                         return self._offline().give_up(error)
-                elif first and (status := self._offline().answer()) is not None:
+                if first and (status := self._offline().answer()) is not None:
                     return status
-                elif first and self._offline().start_cluster(error):
+                if first and self._offline().start_cluster(error):
                     first = False
                     continue
                 first, lost_at = False, lost_at or time.monotonic()
@@ -113,11 +118,12 @@ class Relay:
         socket.settimeout(None if Field.TOKEN in self.fields else _REPLY_TIMEOUT_S)
         self.send(wire.REQUEST, b"".join([frames.pack(*field) for field in self.fields.items()]))
         while True:
-            if self.attachment:
-                self.attachment.pump_until_readable(socket.fileno())
+            if busy_with := self.attachment or self.allocation:
+                busy_with.pump_until_readable(socket.fileno())
             data = socket.recv(2**18)
             if not data:
                 raise ConnectionResetError(0, "the connection broke")
+            self._was_answered = True
             for kind, body in reader.feed(data):
                 if kind == wire.EXIT:
                     return int(body)
@@ -142,6 +148,12 @@ class Relay:
         elif kind == wire.RESUME and self.socket:
             self.fields[Field.TOKEN] = body
             self.socket.settimeout(None)
+        elif kind == wire.SPAWN:
+            from rota.client.allocation import Allocation
+
+            self.fields[Field.SPAWNED] = b"1"
+            self.allocation = self.allocation or Allocation(self, body)
+            self.allocation.resume()
         elif kind == wire.ATTACH:
             from rota.client.attach import Attachment
 
@@ -192,6 +204,7 @@ def _describe_caller(argv: list[str]) -> dict[bytes, bytes]:
     encoding = sys.getfilesystemencoding()
     fields = {
         Field.VERSION: wire.VERSION,
+        Field.RELEASE: __version__.encode(),
         Field.ARGV: "\0".join(argv).encode(encoding, "surrogateescape"),
     }
     if argv[0] in _SUBMITTERS:

@@ -1,4 +1,8 @@
-"""The controller's connections to its agents."""
+"""The controller's connections to its agents.
+
+An agent on another host is known by its key, whatever name it sends. Only the cluster's owner can
+reach the local address, so an agent there is taken at its word.
+"""
 
 import asyncio
 import logging
@@ -8,27 +12,27 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
 import zmq
-from msgspec.msgpack import Decoder, encode
+from msgspec.msgpack import Decoder, decode, encode
+from msgspec.structs import replace
 
+from rota.controller.gate import Gate
 from rota.controller.launch import Launcher
+from rota.controller.tunnels import Tunnels
 from rota.engine import lifecycle, nodes
-from rota.engine.cluster import Cluster, Start
+from rota.engine.cluster import Cluster, Effect, Start
+from rota.model import messages as m
+from rota.model.chore import Chore
+from rota.model.config import NAME
+from rota.model.errors import Refused
 from rota.model.job import Cause, Exit, StepId
-from rota.model.messages import (
-    VERSION,
-    Exited,
-    Inventory,
-    Order,
-    Orders,
-    Packet,
-    Report,
-    Reports,
-    Welcome,
-)
+from rota.model.membership import Role
+from rota.model.node import Machine
 from rota.wire.zeromq import Endpoint
 
 if TYPE_CHECKING:
+    from rota.controller.server import Dispatch
     from rota.controller.service import Service
 
 log = logging.getLogger(__name__)
@@ -42,105 +46,187 @@ Listener = Callable[[str, bytes | None], None]
 
 class Peer(NamedTuple):
     route: bytes
+    key: str  # empty for an agent on this host
     pid: int
+    machine: Machine
 
 
 class Agents:
+    tunnels: Tunnels
+
     def __init__(self, service: "Service", launcher: Launcher) -> None:
         self.peers: dict[str, Peer] = {}
+        self.heard: set[str] = set()  # since the last look for silent nodes
         self.listeners: dict[StepId, Listener] = {}
+        self.examinations: dict[str, asyncio.Future[m.Examined]] = {}
+        self.other_versions: dict[str, int] = {}
+        self.gate: Gate | None = None
         self._service, self._launcher = service, launcher
         self._names: dict[bytes, str] = {}  # by route
-        self._decode = Decoder(Reports).decode
+        self._decode = Decoder(m.Reports).decode
         self._loop = asyncio.get_running_loop()
-        self._endpoint = Endpoint(zmq.ROUTER, self._on_reports)
-        self._endpoint.socket.router_mandatory = True
+        self._endpoint = Endpoint(zmq.ROUTER, self._on_reports, names_sender=True)
+        self._endpoint.socket.router_mandatory, self._endpoint.socket.backlog = True, 4096
         monitor = self._endpoint.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         self._monitor = Endpoint(monitor, self._on_disconnect)
         self._roll_call: asyncio.TimerHandle | None = None
 
-    def listen(self, address: str) -> None:
-        self._endpoint.socket.bind(address)
+    def listen(self, local_address: str, public_address: str | None, dispatch: "Dispatch") -> None:
+        self.tunnels = Tunnels(self._service, dispatch)
+        self._endpoint.socket.bind(local_address)
+        if public_address:
+            self.gate = Gate(self._service, self._endpoint.socket, public_address)
 
     def close(self) -> None:
         self._endpoint.socket.disable_monitor()
-        self._monitor.close()
-        self._endpoint.close()
+        for part in (self._monitor, self._endpoint, self.gate):
+            if part:
+                part.close()
 
-    def welcome_all(self) -> None:
-        for route in list(self._names):
-            self._transmit(route, [Welcome()])
+    def welcome(self, *names: str) -> None:
+        """Ask these agents, or all, for their inventory."""
+        for name in names or list(self.peers):
+            self.send(name, [self._configure(), m.Welcome()])
 
-    def carry_out(self, effects: list[tuple[str, Start | Order]]) -> None:
-        orders: defaultdict[str, list[Order]] = defaultdict(list)
+    def reconfigure(self) -> None:
+        for name in list(self.peers):
+            self.send(name, [self._configure()])
+
+    def dismiss(self, name: str) -> None:
+        self.send(name, [m.Revoked()])
+        self._drop(name)
+
+    def carry_out(self, effects: list[tuple[str, Effect]]) -> None:
+        orders: defaultdict[str, list[m.Order]] = defaultdict(list)
         for node, effect in effects:
-            if not isinstance(effect, Start):
+            if not isinstance(effect, Start | Chore):
                 orders[node].append(effect)
                 continue
             try:
-                orders[node].append(self._launcher.prepare(self._service.cluster, node, *effect))
+                orders[node].append(self._launcher.prepare(self._service.cluster, node, effect))
             except Exception as error:
-                log.exception("cannot prepare step %s", effect.step.id)
+                step_id = effect.step.id if isinstance(effect, Start) else effect.id
+                log.exception("cannot prepare step %s", step_id)
                 detail = f"Rota could not prepare the launch: {error!r}"
-                exit = Exit(time.time(), (1,), Cause.LAUNCH_FAILED, detail)
-                self._on_report(node, Exited(effect.step.id, exit))
+                self._on_report(
+                    node, m.Exited(step_id, Exit(time.time(), (1,), Cause.LAUNCH_FAILED, detail))
+                )
         for node, batch in orders.items():
             self.send(node, batch)
 
-    def send(self, node: str, orders: list[Order]) -> None:
-        if peer := self.peers.get(node):
-            self._transmit(peer.route, orders)
+    def send(self, node: str, orders: list[m.Order]) -> None:
+        if (peer := self.peers.get(node)) and not self._transmit(peer.route, orders):
+            log.warning("node %s has disconnected", node)
+            self._drop(node)
+            self._service.post(partial(nodes.on_disconnect, name=node))
 
-    def _transmit(self, route: bytes, orders: list[Order]) -> None:
-        if self._endpoint.send(route, encode(Orders(VERSION, self._service.store.epoch, orders))):
-            return
-        if name := self._names.pop(route, None):
-            log.warning("node %s has disconnected", name)
-            del self.peers[name]
-            self._service.post(partial(nodes.on_disconnect, name=name))
+    def _configure(self) -> m.Configure:
+        config = self._service.config.cluster
+        return m.Configure(config.heartbeat_s, config.required_mounts)
+
+    def _transmit(self, route: bytes, orders: list[m.Order]) -> bool:
+        epoch = self._service.store.epoch
+        return self._endpoint.send(route, encode(m.Orders(m.VERSION, epoch, orders)))
+
+    def _drop(self, name: str) -> None:
+        if peer := self.peers.pop(name, None):
+            self._names.pop(peer.route, None)
+        self.tunnels.cut(name)
 
     def _on_disconnect(self, *_: bytes) -> None:
         # The event does not say who left, so find out by trying everybody.
         if self._roll_call is None:
-            self._roll_call = self._loop.call_later(_DISCONNECT_LAG_S, self._call_roll)
+            delay_s = _DISCONNECT_LAG_S + len(self.peers) / 2000
+            self._roll_call = self._loop.call_later(delay_s, self._call_roll)
 
     def _call_roll(self) -> None:
         self._roll_call = None
-        for route in list(self._names):
-            self._transmit(route, [])
+        for name in list(self.peers):
+            self.send(name, [])
 
-    def _on_reports(self, route: bytes, data: bytes) -> None:
+    def _on_reports(self, route: bytes, data: bytes, key: str) -> None:
+        cluster, name = self._service.cluster, self._names.get(route)
+        if name and self.peers[name].key != key:  # A peer may choose its own route.
+            self._drop(name)
+            self._service.post(partial(nodes.on_disconnect, name=name))
+            name = None
+        is_member = not key or key in cluster.member_names
         if not data:
-            self._transmit(route, [Welcome()])
+            if is_member:
+                self._transmit(route, [self._configure(), m.Welcome()])
             return
-        reports = self._decode(data)
-        if reports.version != VERSION:
-            log.warning("dropped reports of version %d", reports.version)
+        for report in self._read(data, cluster.member_names.get(key) or name or "an agent"):
+            if isinstance(report, m.Join):
+                self._service.spawn(self._enrol(route, key, report))
+            elif isinstance(report, m.Inventory) and is_member:
+                name = self._admit(route, key, report)
+            elif name:  # What a stranger reports will be in its inventory too.
+                self._on_report(name, report)
+        if name:
+            self.heard.add(name)
+
+    def _read(self, data: bytes, sender: str) -> list[m.Report]:
+        try:
+            if (version := decode(data, type=m.Envelope).version) == m.VERSION:
+                return self._decode(data).messages
+            self.other_versions[sender] = version
+            problem = f"it speaks version {version} of the protocol"
+        except (msgspec.DecodeError, ValueError) as error:
+            problem = str(error)
+        log.warning("dropped a message from %s: %s", sender, problem)
+        return []
+
+    async def _enrol(self, route: bytes, token_key: str, request: m.Join) -> None:
+        service = self._service
+        try:
+            if not NAME.fullmatch(request.name) or len(request.key) != 40:
+                raise Refused(f"{request.name[:80]!r} is not a usable node name")
+            join = partial(nodes.join, token_key=token_key, name=request.name, key=request.key)
+            answer = m.Joined(role=await service.change(join), multi_user=service.multi_user)
+        except Refused as refusal:
+            answer = m.Joined(str(refusal))
+        self._transmit(route, [answer])
+
+    def _admit(self, route: bytes, key: str, inventory: m.Inventory) -> str | None:
+        members = self._service.cluster.members
+        name = self._service.cluster.member_names.get(key) or inventory.machine.name
+        if not key and name in members:
+            log.error("a local agent cannot be %s, which is a host that has joined", name)
+            return None
+        inventory.machine = replace(inventory.machine, name=name)
+        self._drop(name)
+        self.other_versions.pop(name, None)
+        self._names[route], self.peers[name] = (
+            name,
+            Peer(route, key, inventory.pid, inventory.machine),
+        )
+        self._service.post(partial(self._reconcile, key, inventory))
+        return name
+
+    def _reconcile(self, key: str, inventory: m.Inventory, cluster: Cluster) -> None:
+        name = inventory.machine.name
+        if key and key not in cluster.member_names:
             return
-        for report in reports.messages:
-            if isinstance(report, Inventory):
-                name = report.machine.name
-                if old := self.peers.get(name):
-                    del self._names[old.route]
-                self._names[route], self.peers[name] = name, Peer(route, report.pid)
-            # What a stranger reports will be in its inventory too.
-            if route in self._names:
-                self._on_report(self._names[route], report)
-
-    def _on_report(self, node: str, report: Report) -> None:
-        post = self._service.post
-        if isinstance(report, Exited):
-            post(lambda cluster: lifecycle.on_exit(cluster, node, report.step, report.exit))
-        elif isinstance(report, Packet):
-            if listener := self.listeners.get(report.step):
-                listener(node, report.data)
-        elif isinstance(report, Inventory):
-            post(partial(self._reconcile, report))
-        else:
-            post(lambda cluster: nodes.on_health(cluster, node, report.health))
-
-    def _reconcile(self, inventory: Inventory, cluster: Cluster) -> None:
+        if key and cluster.members[name].role is not Role.COMPUTE:
+            cluster.output.effects.append((name, m.Admitted()))
+            return
         nodes.on_inventory(cluster, inventory)
+        cluster.send(name, m.Admitted())
         # After this turn, so that any step that it launches again is there to hear srun.
         for listener in self.listeners.values():
-            self._loop.call_soon(listener, inventory.machine.name, None)
+            self._loop.call_soon(listener, name, None)
+
+    def _on_report(self, node: str, report: m.Report) -> None:
+        post = self._service.post
+        if isinstance(report, m.Exited):
+            post(lambda cluster: lifecycle.on_exit(cluster, node, report.step, report.exit))
+        elif isinstance(report, m.Packet):
+            if listener := self.listeners.get(report.step):
+                listener(node, report.data)
+        elif isinstance(report, m.Open | m.Data | m.Credit):
+            if node in self.peers:
+                self.tunnels.hear(node, report)
+        elif isinstance(report, m.Condition):
+            post(lambda cluster: nodes.on_health(cluster, node, report.health))
+        elif isinstance(report, m.Examined) and node in self.examinations:
+            self.examinations.pop(node).set_result(report)

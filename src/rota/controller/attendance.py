@@ -1,12 +1,15 @@
 """srun's presence: carrying its streams and signals, and ending its work when it vanishes."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
 from rota.controller.call import Call
 from rota.engine import control, lifecycle
 from rota.engine.cluster import Cluster
+from rota.model.errors import Code, Refused
 from rota.model.job import LIVE, Step
 from rota.model.messages import Packet
 from rota.model.spec import Program
@@ -15,13 +18,30 @@ from rota.wire import relay as wire
 if TYPE_CHECKING:
     from rota.controller.service import Service
 
-# After a restart, how long each srun has to come back.
-RETURN_GRACE_S = 60
+
+@contextmanager
+def attending(call: Call, job_id: int | None) -> Iterator[None]:
+    """What the caller starts in here, as a job or as a step of `job_id`, ends if it goes away."""
+    service = call.service
+    service.attendants[call.key] += 1
+    try:
+        yield
+    except (Exception, asyncio.CancelledError):
+        if call.is_cut_off:
+            _await_return(service, call.key, job_id)
+        else:
+            service.post(partial(abandon, call.key, job_id))
+        raise
+    finally:
+        service.attendants[call.key] -= 1
+        if not service.attendants[call.key]:
+            del service.attendants[call.key]
 
 
 async def attend(call: Call, step: Step, program: Program) -> None:
     """Connect the caller to a step, until the step ends."""
     service, agents = call.service, call.service.agents
+    require_own(call, step.id.job)
     nodes = [share.node for share in step.shares]
     opening = b"%d %s %s" % (
         len(nodes),
@@ -53,6 +73,13 @@ async def attend(call: Call, step: Step, program: Program) -> None:
             del agents.listeners[step.id]
 
 
+def require_own(call: Call, job_id: int) -> None:
+    """A caller who comes back with a job's id has not thereby shown that it is theirs."""
+    job = call.service.cluster.jobs.get(job_id)
+    if job and job.spec.uid != call.uid and not call.is_admin:
+        raise Refused(f"job {job.label} belongs to {job.spec.user}", code=Code.DENIED)
+
+
 def _readers(step: Step, program: Program) -> list[int]:
     """The positions of the nodes that have a task reading srun's input."""
     positions, first = [], 0
@@ -78,21 +105,30 @@ def _forward(step: Step, number: int, cluster: Cluster) -> None:
 def abandon(key: bytes, job_id: int | None, cluster: Cluster) -> None:
     """End what the srun with this key started: its own job, or a step of `job_id`."""
     job = cluster.jobs.get(cluster.keyed.get(key) or job_id or 0)
-    if job is None or job.state not in LIVE:
+    if job is None or job.state not in LIVE or not key:
         return
     if job.key == key:
-        job.detail = job.detail or "its srun went away"
+        job.detail = job.detail or "the command that waited for it went away"
         control.cancel(cluster, job, job.spec.uid)
     for step in cluster.steps.get(job.id, {}).values():
         if (step.spec.key if step.spec else job.key) == key:
             lifecycle.stop_step(cluster, step, unattended=True)
 
 
-async def end_the_unattended(service: "Service") -> None:
+def await_returns(service: "Service") -> None:
+    """After a restart, give every srun and salloc time to come back."""
     cluster = service.cluster
-    expected = {job.key: job.id for job in cluster.jobs.values() if not job.spec.is_batch}
-    for steps in cluster.steps.values():
-        expected |= {step.spec.key: step.id.job for step in steps.values() if step.spec}
-    await asyncio.sleep(RETURN_GRACE_S)
-    for key in expected.keys() - service.attendants:
-        service.post(partial(abandon, key, expected[key]))
+    for job in cluster.jobs.values():
+        if job.state in LIVE and not (job.spec.is_batch or job.spec.is_detached):
+            _await_return(service, job.key, job.id)
+        for step in cluster.steps.get(job.id, {}).values():
+            if step.spec:
+                _await_return(service, step.spec.key, job.id)
+
+
+def _await_return(service: "Service", key: bytes, job_id: int | None) -> None:
+    def check() -> None:
+        if key not in service.attendants:
+            service.post(partial(abandon, key, job_id))
+
+    asyncio.get_running_loop().call_later(service.config.cluster.client_grace, check)

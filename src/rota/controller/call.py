@@ -1,20 +1,24 @@
 """One run of a command, as the command sees it: who called, with what, and how to answer."""
 
 import os
+import pwd
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from rota.model.errors import Refused
+from rota.model.errors import Code, Refused
 from rota.wire import frames
 from rota.wire import relay as wire
 from rota.wire.relay import Field
 
 if TYPE_CHECKING:
     from rota.controller.service import Service
+    from rota.engine.cluster import Cluster
+
+T = TypeVar("T")
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -38,13 +42,25 @@ def _escape(match: re.Match[str]) -> str:
     return f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else ascii(match[0])[1:-1]
 
 
+class Caller(NamedTuple):
+    uid: int
+    gid: int
+    host: str
+    may_be_admin: bool = True  # Only some hosts may speak for administrators.
+    refusal: str = ""
+
+
 class Unreachable(Exception):
     """The command needs a controller, and is running without one."""
 
 
 class Call(ABC):
-    def __init__(self, fields: dict[bytes, bytes], uid: int, gid: int) -> None:
-        self.fields, self.uid, self.gid = fields, uid, gid
+    def __init__(self, fields: dict[bytes, bytes], caller: Caller) -> None:
+        self.fields, self.caller, self.uid, self.gid = fields, caller, caller.uid, caller.gid
+        self.account = pwd.struct_passwd(
+            (str(self.uid), "", self.uid, self.gid, "", "/", "/bin/sh")
+        )
+        self.is_cut_off = False  # The link broke, but the caller has not gone.
         self.argv = decode(fields[Field.ARGV]).split("\0")
         self.raw_environment = fields.get(Field.ENVIRONMENT, b"")
         self.key = fields.get(Field.KEY, b"")
@@ -59,7 +75,20 @@ class Call(ABC):
 
     @property
     def is_admin(self) -> bool:
-        return self.uid in (0, os.geteuid())
+        named = self.account.pw_name in self.service.config.cluster.administrators
+        return self.caller.may_be_admin and (named or self.uid in (0, os.geteuid()))
+
+    @property
+    def has_command_running(self) -> bool:
+        return Field.SPAWNED in self.fields
+
+    def require_admin(self, action: str) -> None:
+        if not self.is_admin:
+            raise Refused(f"only an administrator can {action}", code=Code.DENIED)
+
+    async def change(self, apply: "Callable[[Cluster], T]", blobs: Mapping[bytes, bytes] = {}) -> T:
+        """Change the cluster, with this caller's rights."""
+        return await self.service.change(apply, blobs, None if self.is_admin else self.uid)
 
     @property
     def home(self) -> Path:

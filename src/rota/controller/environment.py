@@ -4,7 +4,9 @@ from itertools import groupby
 from typing import Any
 
 from rota.model import hostlist
+from rota.model.chore import Chore
 from rota.model.job import Job, Run, Share, Step
+from rota.model.node import PRIVATE_TMP_PREFIX
 
 # What a job's processes must not pass on to the jobs and steps that they submit.
 DESCRIPTIVE_PREFIXES = (
@@ -23,6 +25,10 @@ DESCRIPTIVE_PREFIXES = (
     b"SLURM_RESTART_COUNT=",
     b"SLURM_STEP",
     b"SLURM_TASK",
+    b"PMI_FD=",
+    b"PMI_RANK=",
+    b"PMI_SIZE=",
+    b"TMPDIR=" + PRIVATE_TMP_PREFIX.encode(),
     b"ROTA_JOB_ID=",
     b"ROTA_STEP=",
 )
@@ -85,6 +91,26 @@ def of_job(cluster_name: str, job: Job, run: Run, share: Share) -> Variables:
             "SLURM_ARRAY_TASK_MIN": spec.array.first,
             "SLURM_ARRAY_TASK_STEP": spec.array.step,
         }
+    return variables
+
+
+def of_allocation(cluster_name: str, job: Job, run: Run) -> Variables:
+    """salloc's command runs on none of the job's nodes."""
+    of_a_node = ("SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURMD_NODENAME")
+    return of_job(cluster_name, job, run, run.shares[0]) | dict.fromkeys(of_a_node)
+
+
+def of_chore(cluster_name: str, chore: Chore, node: str) -> Variables:
+    """These run as root, so they get no text that a user has chosen."""
+    variables: Variables = {
+        "ROTA_NODE": node,
+        "SLURMD_NODENAME": node,
+        "SLURM_CLUSTER_NAME": cluster_name,
+    }
+    if chore.id.job:
+        variables |= dict.fromkeys(("ROTA_JOB_ID", "SLURM_JOB_ID", "SLURM_JOBID"), chore.id.job)
+        variables |= dict.fromkeys(("ROTA_JOB_USER", "SLURM_JOB_USER"), chore.user)
+        variables |= dict.fromkeys(("ROTA_JOB_UID", "SLURM_JOB_UID"), chore.uid)
     return variables
 
 

@@ -2,54 +2,85 @@
 
 import os
 from functools import lru_cache
-from pathlib import Path
 
 from msgspec.msgpack import decode
 
 from rota.controller import environment
-from rota.engine.cluster import Cluster
+from rota.engine.cluster import Cluster, Start
 from rota.engine.lifecycle import timing
 from rota.model import filenames
-from rota.model.job import BATCH_STEP, Job, Run, Step
-from rota.model.messages import Launch, Task
+from rota.model.chore import Chore
+from rota.model.job import Job, Run, Step, StepId
+from rota.model.messages import Launch, Task, Tenant, Timing
 from rota.model.spec import Context
 from rota.store.store import Store
 
 NO_FILE = b"/dev/null"
 COMMANDS_FOLDER = "bin"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_CHORE_LOG = b"/logs/hooks.log"
 
 
 class Launcher:
-    def __init__(self, home: Path, store: Store) -> None:
-        self._home, self._store = os.fsencode(home), store
+    def __init__(self, store: Store, multi_user: bool) -> None:
+        self._store, self._multi_user = store, multi_user
         self._context = lru_cache(maxsize=32)(self._load_context)
 
-    def _load_context(self, digest: bytes) -> Context:
-        """The submitter's context, changed so that the job can always reach its cluster."""
+    def prepare(self, cluster: Cluster, node: str, effect: Start | Chore) -> Launch:
+        if isinstance(effect, Start):
+            return self._of_step(cluster, node, *effect)
+        home, variables = (
+            cluster.hosts.named[node].node.machine.home,
+            environment.of_chore(cluster.config.cluster.name, effect, node),
+        )
+        path, log = (
+            b"%s/%s:%s" % (home, COMMANDS_FOLDER.encode(), SYSTEM_PATH.encode()),
+            home + _CHORE_LOG,
+        )
+        return Launch(
+            step=effect.id,
+            mark=self._mark(effect.id),
+            node=node,
+            argv=tuple(map(os.fsencode, effect.command)),
+            environment=b"PATH=%s\0ROTA_HOME=%s" % (path, home),
+            search_path=path,
+            tasks=[Task(0, environment.encode(variables), NO_FILE, log, log)],
+            timing=Timing(effect.id, effect.deadline),
+            kill_after_s=int(cluster.config.cluster.kill_after),
+        )
+
+    def _mark(self, step: StepId) -> str:
+        return "{}.{}.{}.{}".format(self._store.identity, *step)
+
+    def _load_context(self, digest: bytes, home: bytes) -> tuple[Context, bool]:
+        """The submitter's context, changed so that the job can always reach its cluster, and
+        whether it names a temporary folder."""
         context = decode(self._store.blob(digest), type=Context)
-        commands = os.path.join(self._home, COMMANDS_FOLDER.encode())
+        commands = os.path.join(home, COMMANDS_FOLDER.encode())
 
         def with_commands(path: bytes) -> bytes:
             return b":".join([commands, *(part for part in path.split(b":") if part != commands)])
 
         paths = (entry[5:] for entry in context.environment.split(b"\0") if entry[:5] == b"PATH=")
         path = with_commands([os.defpath.encode(), *paths][-1])
-        additions = b"\0PATH=%s\0ROTA_HOME=%s" % (path, self._home)
-        return Context(
+        additions = b"\0PATH=%s\0ROTA_HOME=%s" % (path, home)
+        changed = Context(
             b"TMPDIR=/tmp\0" + context.environment + additions,  # The last of a name wins.
             with_commands(context.search_path or path),
             context.umask,
             context.limits,
         )
+        return changed, b"\0TMPDIR=" in b"\0" + context.environment
 
-    def prepare(self, cluster: Cluster, node: str, job: Job, run: Run, step: Step) -> Launch:
+    def _of_step(self, cluster: Cluster, node: str, job: Job, run: Run, step: Step) -> Launch:
         program = (step.spec or job.spec).program
-        context = self._context(program.context)
+        machine = cluster.hosts.named[node].node.machine
+        context, has_tmp = self._context(program.context, machine.home)
         position = next(at for at, share in enumerate(step.shares) if share.node == node)
         share = step.shares[position]
         whole = next(each for each in run.shares if each.node == node)
         variables = environment.of_job(cluster.config.cluster.name, job, run, whole)
-        if step.id.number == BATCH_STEP:
+        if step.id.number < 0:
             ranks, gpus_each = range(1), None
             variables |= environment.of_script(share)
         else:
@@ -71,10 +102,12 @@ class Launcher:
             own = environment.encode(variables | environment.of_task(rank, local, gpus))
             return Task(rank, own, stdin, stdout, stderr)
 
-        devices = cluster.hosts.named[node].node.machine.gpus if step.spec is None else ()
+        devices, spec = machine.gpus if step.spec is None else (), job.spec
+        # Another user's job never runs as the agent, even if the cluster is no longer multi-user.
+        is_tenant = self._multi_user or spec.uid != os.geteuid()
         return Launch(
             step=step.id,
-            mark="{}.{}.{}.{}".format(self._store.identity, *step.id),
+            mark=self._mark(step.id),
             node=node,
             argv=program.argv,
             script=program.script and self._store.blob(program.script),
@@ -93,5 +126,9 @@ class Launcher:
             timing=timing(job, run, step),
             kill_after_s=int(cluster.config.cluster.kill_after),
             gpus=share.gpus,
-            gpu_locks=[gpu.uuid for gpu in devices if gpu.uuid and gpu.index in share.gpus],
+            gpu_locks=tuple(gpu.uuid for gpu in devices if gpu.uuid and gpu.index in share.gpus),
+            tenant=Tenant(spec.uid, spec.gid, whole.cpus, whole.memory_mb, not has_tmp)
+            if is_tenant
+            else None,
+            world=tuple(each.tasks for each in step.shares) if program.serves_pmi else (),
         )

@@ -3,15 +3,20 @@
 import asyncio
 import logging
 import os
-import socket
-import struct
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
-from rota.controller.call import Call
-from rota.controller.service import Service
+from rota.client.home import short_hostname
+from rota.client.relay import LOCAL_COMMANDS
+from rota.controller.call import Call, Caller
+from rota.controller.users import account_of
 from rota.wire import frames
 from rota.wire import relay as wire
+from rota.wire.listening import peer_ids
 from rota.wire.relay import Field
+
+if TYPE_CHECKING:
+    from rota.controller.service import Service
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +26,12 @@ Dispatch = Callable[[Call], Awaitable[int]]
 
 
 class RemoteCall(Call):
-    def __init__(self, connection: "Connection", request: bytes, uid: int, gid: int) -> None:
-        super().__init__(dict(frames.Reader().feed(request)), uid, gid)
+    def __init__(self, connection: "Connection", request: bytes, caller: Caller) -> None:
+        super().__init__(dict(frames.Reader().feed(request)), caller)
         self.connection = connection
 
     @property
-    def service(self) -> Service:
+    def service(self) -> "Service":
         return self.connection.service
 
     async def ask(self, kind: bytes, body: bytes) -> tuple[bytes, bytes]:
@@ -49,8 +54,11 @@ class RemoteCall(Call):
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, service: Service, dispatch: Dispatch) -> None:
-        self.service, self._dispatch = service, dispatch
+    def __init__(
+        self, service: "Service", dispatch: Dispatch, caller: Caller | None = None
+    ) -> None:
+        """Without a caller, the kernel names one."""
+        self.service, self._dispatch, self._caller = service, dispatch, caller
         self.writable = asyncio.Event()
         self.writable.set()
         self._reader = frames.Reader()
@@ -64,6 +72,11 @@ class Connection(asyncio.Protocol):
         if self._task:
             self._task.cancel()
         self._call = self._task = None
+
+    def cut_off(self) -> None:
+        if self._call:
+            self._call.is_cut_off = True
+        self.connection_lost(None)
 
     def pause_writing(self) -> None:
         self.writable.clear()
@@ -83,21 +96,23 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
 
     def _begin(self, request: bytes) -> None:
-        peer = self.transport.get_extra_info("socket")
-        _, uid, gid = struct.unpack(
-            "iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        )
-        self._call = RemoteCall(self, request, uid, gid)
+        caller = self._caller or Caller(*peer_ids(self.transport), short_hostname())
+        self._call = RemoteCall(self, request, caller)
         self._task = asyncio.create_task(self._serve(self._call))
 
     async def _serve(self, call: RemoteCall) -> None:
         status = 1
-        if call.uid != os.geteuid():
+        if call.uid != os.geteuid() and not self.service.multi_user:
             call.warn("rota: Access/permission denied: this cluster belongs to another user")
+        elif call.caller.refusal:
+            call.warn(f"rota: Access/permission denied: {call.caller.refusal}")
         elif call.fields.get(Field.VERSION) != wire.VERSION:
             call.warn("rota: the controller runs another version of Rota; run `rota restart`")
+        elif call.argv[0] in LOCAL_COMMANDS:  # It would run here, with our rights.
+            call.warn("rota: Access/permission denied: that command runs only on the caller's side")
         else:
             try:
+                call.account = await account_of(call.uid)
                 status = await self._dispatch(call)
             except Exception as error:
                 log.exception("the command %r failed", call.argv[0])

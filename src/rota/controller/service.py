@@ -18,6 +18,7 @@ from rota.controller.agents import Agents
 from rota.controller.configuration import read_config
 from rota.controller.forecasts import Forecasts
 from rota.controller.launch import Launcher
+from rota.controller.notify import notify
 from rota.engine import control, turn
 from rota.engine.cluster import Cluster, Output
 from rota.model.config import Config
@@ -26,6 +27,7 @@ from rota.model.errors import Code, Refused
 from rota.model.job import LIVE, Job, Step
 from rota.store.history import History
 from rota.store.store import Deposed, Store
+from rota.wire.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -43,17 +45,20 @@ class Change:
     apply: Callable[[Cluster], Any]
     reply: asyncio.Future[Any] | None = None
     blobs: Mapping[bytes, bytes] = field(default_factory=dict)
+    actor: int | None = None
 
 
 class Service:
-    def __init__(self, home: Path, store_path: Path, config: Config, paused: bool = False) -> None:
-        self.home, self.config, self.paused = home, config, paused
+    def __init__(self, home: Path, store_path: Path, config: Config, multi_user: bool) -> None:
+        self.home, self.config, self.multi_user = home, config, multi_user
+        self.paused = False  # Then no job starts.
+        self.spawn = Tasks().spawn
         self.stopping = asyncio.Event()
-        self.attendants: set[bytes] = set()  # the keys of the sruns that are connected
+        self.attendants = Counter[bytes]()  # the keys of the sruns that are connected
         self.store, self.history = Store(store_path), History(store_path)
         self.generation = 0  # Counts changes to the state.
         self.cluster = self._load()
-        self.agents = Agents(self, Launcher(home, self.store))
+        self.agents = Agents(self, Launcher(self.store, multi_user))
         self.forecasts = Forecasts(self)
         self._effort = _EFFORT_PER_TURN
         self._loop = asyncio.get_running_loop()
@@ -62,13 +67,18 @@ class Service:
         self._strikes: Counter[int] = Counter()
         self._alarm: tuple[float, asyncio.TimerHandle] | None = None
 
-    async def change(self, apply: Callable[[Cluster], T], blobs: Mapping[bytes, bytes] = {}) -> T:
+    async def change(
+        self,
+        apply: Callable[[Cluster], T],
+        blobs: Mapping[bytes, bytes] = {},
+        actor: int | None = None,
+    ) -> T:
         """Run `apply` in the next turn, and return its result once that is on disk.
 
         It runs again on a fresh engine if another change fails, so it must find its jobs itself.
         """
         reply: asyncio.Future[T] = self._loop.create_future()
-        self._enqueue(Change(apply, reply, blobs))
+        self._enqueue(Change(apply, reply, blobs, actor))
         return await reply
 
     def post(self, apply: Callable[[Cluster], object]) -> None:
@@ -112,6 +122,7 @@ class Service:
             self.config, old = config, self.cluster
             self.cluster = self._load()
             self.cluster.inherit(old)
+            self.agents.reconfigure()
             log.info("the configuration was reloaded")
             await self.change(lambda _: None)
 
@@ -130,7 +141,7 @@ class Service:
             for change in changes:
                 if (error := self._attempt([change], start_jobs=False)) and change.reply:
                     _settle(change.reply, _as_refusal(error))
-            self._loop.call_later(_RECOVERY_PAUSE_S, self.agents.welcome_all)
+            self._loop.call_later(_RECOVERY_PAUSE_S, self.agents.welcome)
         elif self.paused or self.cluster.scheduler.is_settled:
             self._effort = _EFFORT_PER_TURN
         else:
@@ -166,14 +177,18 @@ class Service:
         return None
 
     def _apply(self, change: Change) -> object:
-        self.cluster.culprit = None
+        self.cluster.culprit, self.cluster.actor = None, change.actor
         try:
             return change.apply(self.cluster)
         except Refused as refusal:
             return refusal
+        finally:
+            self.cluster.actor = None
 
     def _publish(self, output: Output) -> None:
         self.agents.carry_out(output.effects)
+        for notice in output.notices:
+            notify(self.config.cluster.notify, notice)
         if self._watchers:
             jobs = output.changes.jobs.values()
             for job_id in self._watchers.keys() & {
@@ -207,7 +222,7 @@ class Service:
                 self.post(lambda cluster: control.quarantine(cluster, culprit, repr(error)))
 
     def _set_alarm(self) -> None:
-        wake_at = self.cluster.next_wake_at()
+        wake_at = turn.next_wake_at(self.cluster)
         if wake_at is None or (self._alarm and self._alarm[0] <= wake_at):
             return
         if self._alarm:

@@ -27,14 +27,14 @@ def submit(
     dependency: Dependency | None = None,
     held: bool = False,
     priority: int | None = None,
-    by_admin: bool = True,
 ) -> Job:
     if key in cluster.keyed:
         return cluster.jobs[cluster.keyed[key]]
     spec = admit(cluster, spec)
     dependencies.check(cluster, dependency)
     priority = priority or max(1, BASE_PRIORITY - spec.nice)
-    check_priority(priority, BASE_PRIORITY, by_admin)
+    if priority > BASE_PRIORITY:
+        cluster.require_admin("raise a job's priority")
     job = Job(
         cluster.new_id(),
         spec,
@@ -65,11 +65,6 @@ def _shift_s(cluster: Cluster, spec: Spec) -> float:
     return cluster.scheduler.experience.shift_s(
         spec.uid, terms.time_limit_s, cpus, min(1, share), cluster.now
     )
-
-
-def check_priority(wanted: int, present: int, by_admin: bool) -> None:
-    if wanted > present and not by_admin:
-        raise Refused("only an administrator can raise a job's priority", code=Code.DENIED)
 
 
 def check_queue_name(cluster: Cluster, name: str) -> None:
@@ -126,15 +121,19 @@ def _refusal(cluster: Cluster, spec: Spec, queue: str, is_new: bool) -> Refused 
         return Refused(f"the queue {queue!r} is not accepting jobs", code=Code.QUEUE_CLOSED)
     terms = cluster.queues.terms(spec, queue)
     if not any(shape.could_run for shape in terms.shapes):
-        return refuse(Breach("", _shortfall(cluster, terms.shapes[0], queue)))
+        return refuse(Breach("", _shortfall(cluster, spec, terms.shapes[0], queue)))
     return terms.breach and refuse(terms.breach)
 
 
-def _shortfall(cluster: Cluster, shape: Shape, queue: str) -> str:
+def _shortfall(cluster: Cluster, spec: Spec, shape: Shape, queue: str) -> str:
     request, in_queue = shape.request, cluster.queues.nodes[queue]
     kinds = cluster.queues.kinds(queue)
     if not kinds:
         return f"{queue!r} has no nodes"
+    barred = cluster.hosts.barred_to(spec.uid)
+    if shape.required & barred or not in_queue & ~barred:
+        names = hostlist.compress(host.name for host in cluster.hosts.among(in_queue & barred))
+        return f"{names} will not run jobs of {spec.user}"
     if shape.required & ~in_queue:
         return f"you asked for nodes that are not in {queue!r}"
     gpu = f"{request.gpu_type} GPU" if request.gpu_type else "GPU"

@@ -12,7 +12,7 @@ from rota.engine.scheduling.timeline import FOREVER
 from rota.engine.scheduling.vectors import CPU, GPU, GUARDS, MEMORY, amount, fits, members
 from rota.model import hostlist
 from rota.model.dependency import Kind, Verdict
-from rota.model.job import ACTIVE, Job
+from rota.model.job import ACTIVE, Job, StepId
 from rota.model.units import counted, format_memory
 
 _DESCRIBE: dict[int, Callable[[int], str]] = {
@@ -26,6 +26,7 @@ class Blockers(NamedTuple):
     cause: str = ""  # in plain words
     holding: tuple[int, ...] = ()  # running jobs that must end first
     ahead: tuple[int, ...] = ()  # waiting jobs that go first, or that it depends on
+    cleaning: tuple[int, ...] = ()  # finished jobs whose housekeeping must end first
 
 
 def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
@@ -71,17 +72,18 @@ def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
         and earlier[0] < ticket
         and any(is_in_the_way(earlier[0], task) for task in estimate.tasks.values() or [estimate])
     ]
-    holding = tuple(
+    owners = tuple(
         owner
         for owner, (end, amounts) in timeline.claims.items()
-        if isinstance(owner, int)
-        and (end <= start or start >= FOREVER)
+        if (end <= start or start >= FOREVER)
         and any(
             node in licences
             or (node in nodes and any(amount(GUARDS + held, lane) for lane in lanes))
             for node, held in amounts.items()
         )
     )
+    holding = sorted(owner for owner in owners if isinstance(owner, int))
+    cleaning = sorted({owner.job for owner in owners if isinstance(owner, StepId)})
     if lacks:
         cause = f"it needs {lacks}{_scope(cluster, shape)}"
     elif is_considered:
@@ -90,7 +92,7 @@ def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
         cause = "what it needs is free now, but its queue starts jobs strictly in order"
     else:
         cause = f"what it needs is free now, but only the first {line.depth} in its queue may start"
-    return Blockers(cause, tuple(sorted(holding)), tuple(ahead))
+    return Blockers(cause, tuple(holding), tuple(ahead), tuple(cleaning))
 
 
 def _awaited(cluster: Cluster, job: Job) -> tuple[int, ...]:

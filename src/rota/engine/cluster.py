@@ -13,17 +13,19 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rota.engine.family import Family
-from rota.engine.hosts import Hosts
+from rota.engine.hosts import Host, Hosts
 from rota.engine.queues import Queues
 from rota.engine.scheduling.scheduler import Scheduler
 from rota.engine.scheduling.timeline import FOREVER
 from rota.engine.waiting import Waiting
+from rota.model.chore import Chore
 from rota.model.config import Config
 from rota.model.dependency import Kind, Verdict
+from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
-from rota.model.job import ACTIVE, LIVE, Event, Job, Run, State, Step
+from rota.model.job import ACTIVE, LIVE, Event, Job, Run, State, Step, StepId
 from rota.model.messages import Order
-from rota.model.node import Node
+from rota.model.node import Drain, Node
 from rota.model.records import Changes, Snapshot
 
 
@@ -35,12 +37,22 @@ class Start(NamedTuple):
     step: Step
 
 
+class Notice(NamedTuple):
+    event: str  # drained or lost
+    node: str
+    reason: str
+
+
+Effect = Start | Chore | Order  # A chore stands for its launch.
+
+
 @dataclass(slots=True)
 class Output:
     """What the caller must store, and then carry out."""
 
     changes: Changes = field(default_factory=Changes)
-    effects: list[tuple[str, Start | Order]] = field(default_factory=list)
+    effects: list[tuple[str, Effect]] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
 
 class Cluster:
@@ -59,6 +71,12 @@ class Cluster:
         # Pending jobs, by the job and task that they wait for, or by name for singletons.
         self.dependents: dict[int | tuple[int, str], dict[int | None, set[int]]] = {}
         self.stirred: list[Job] = []  # changed in a way that their dependents have yet to see
+        self.chores: dict[StepId, Chore] = {}
+        self.next_health_check_at = self.loaded_at = now
+        self.members, self.invitations = dict(snapshot.members), dict(snapshot.invitations)
+        self.member_names = {member.key: name for name, member in self.members.items()}
+        self.leaving = {node.machine.name for node in snapshot.nodes if node.is_removed}
+        self.actor: int | None = None  # the uid behind this change, unless an administrator's
         self.culprit: int | None = None  # the job to blame for an exception
         self._begins: list[tuple[float, int]] = []
         self._expiries: list[tuple[float, int]] = []
@@ -66,6 +84,8 @@ class Cluster:
         for node in snapshot.nodes:
             self.hosts.put(node)
         self.recall(snapshot.jobs)
+        for chore in snapshot.chores:
+            self._index_chore(chore)
         for step in snapshot.steps:
             self.steps[step.id.job][step.id.number] = step
 
@@ -73,13 +93,23 @@ class Cluster:
         """Take over what is not stored, when only the configuration has changed."""
         self.scheduler.experience = old.scheduler.experience
         for name, host in self.hosts.named.items():
-            host.online, host.health = old.hosts.named[name].online, old.hosts.named[name].health
+            was = old.hosts.named[name]
+            host.online, host.is_torpid, host.is_lost = was.online, was.is_torpid, was.is_lost
+            host.health, host.stale_steps = was.health, was.stale_steps
             self.hosts.refresh(host)
 
     def take_output(self) -> Output:
         output, self.output = self.output, Output()
         output.changes.next_id = self.next_id
         return output
+
+    def require_admin(self, action: str) -> None:
+        if self.actor is not None:
+            raise Refused(f"only an administrator can {action}", code=Code.DENIED)
+
+    def require_owner(self, job: Job) -> None:
+        if self.actor not in (None, job.spec.uid):
+            raise Refused(f"job {job.label} belongs to {job.spec.user}", code=Code.DENIED)
 
     def new_id(self) -> int:
         self.next_id += 1
@@ -102,6 +132,32 @@ class Cluster:
         if event:
             self.output.changes.events.append(Event(job.id, self.now, event, detail))
 
+    def record_event(self, job_id: int, event: str, detail: str = "") -> None:
+        if job_id:
+            self.output.changes.events.append(Event(job_id, self.now, event, detail))
+
+    def file_chore(self, chore: Chore) -> None:
+        self._index_chore(chore)
+        self.output.changes.chores[chore.id] = chore
+
+    def withdraw_chore(self, chore: Chore) -> None:
+        del self.chores[chore.id]
+        self.output.changes.chores[chore.id] = None
+        if chore.held:
+            self.hosts.release(chore.id, chore.held)
+
+    def _index_chore(self, chore: Chore) -> None:
+        self.chores[chore.id] = chore
+        if chore.held:  # It is expected to end at any moment.
+            self.hosts.book(chore.id, chore.held, (), chore.started_at)
+
+    def set_drain(self, host: Host, drain: Drain | None) -> None:
+        if drain and not host.node.drain:
+            self.output.notices.append(Notice("drained", host.name, drain.reason))
+        host.node.drain = drain
+        self.hosts.refresh(host)
+        self.record_node(host.name, host.node)
+
     def record_step(self, step: Step) -> None:
         self.output.changes.steps[step.id] = step
 
@@ -113,7 +169,7 @@ class Cluster:
         self.queues.follow_nodes()
         self.waiting.note_queues()
 
-    def send(self, node: str, effect: Start | Order) -> None:
+    def send(self, node: str, effect: Effect) -> None:
         # What an absent node misses follows from its inventory when it returns.
         if self.hosts.named[node].online:
             self.output.effects.append((node, effect))
@@ -246,7 +302,9 @@ def earliest_begin(job: Job) -> float | None:
     """When a pending job may start, or None while a hold or a dependency keeps it."""
     if job.hold or (job.dependency and job.dependency.verdict is not Verdict.MET):
         return None
-    return max(job.spec.begin_at or 0.0, job.dependency.met_at if job.dependency else 0.0)
+    return max(
+        job.spec.begin_at or 0.0, job.retry_at, job.dependency.met_at if job.dependency else 0.0
+    )
 
 
 def _awaited(job: Job) -> Iterable[tuple[int | tuple[int, str], int | None]]:

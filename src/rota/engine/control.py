@@ -1,6 +1,7 @@
 """What users do to jobs once they are submitted."""
 
 from collections.abc import Callable, Iterable, Sequence
+from math import inf
 from signal import SIGKILL
 from typing import Any
 
@@ -38,9 +39,10 @@ def for_each(
     for selector in selectors:
         jobs, refusals = find(cluster, selector), []
         for job in jobs:
-            if selector.tasks and job.indexes and job.state is State.PENDING:
-                job = cluster.carve(job, selector.tasks)
             try:
+                cluster.require_owner(job)
+                if selector.tasks and job.indexes and job.state is State.PENDING:
+                    job = cluster.carve(job, selector.tasks)
                 action(cluster, job)
             except Refused as refusal:
                 refusals.append(refusal)
@@ -62,6 +64,7 @@ def require_pending(job: Job) -> None:
 
 
 def cancel(cluster: Cluster, job: Job, uid: int, grace_s: float | None = None) -> None:
+    cluster.require_owner(job)
     require_live(job)
     if job.run and job.run.outcome not in (None, State.PENDING, State.REQUEUED, State.NODE_FAIL):
         # It is ending anyway, and the first cause stands.
@@ -77,15 +80,25 @@ def cancel(cluster: Cluster, job: Job, uid: int, grace_s: float | None = None) -
         lifecycle.wind_up(cluster, job, State.CANCELLED, grace_s)
 
 
+def relinquish(cluster: Cluster, job_id: int, code: int) -> None:
+    """salloc's command has ended."""
+    job = cluster.jobs.get(job_id)
+    if job and job.run and job.state is State.RUNNING and job.spec.is_allocation:
+        cluster.require_owner(job)
+        job.run.code, job.reason = code, "NonZeroExitCode" if code else None
+        lifecycle.wind_up(cluster, job, State.FAILED if code else State.COMPLETED)
+
+
 def signal(cluster: Cluster, job: Job, number: int, script: bool, steps: bool) -> None:
     """Signal the batch script, the steps or, given both, every process of the job."""
+    cluster.require_owner(job)
     require_live(job)
     if job.state is State.PENDING:
         raise Refused(f"job {job.label} has not started", code=Code.NOT_RUNNING)
     chosen = [
         step
         for step in cluster.steps[job.id].values()
-        if (script if step.id.number == BATCH_STEP else steps)
+        if (script if step.id.number == BATCH_STEP else steps and step.id.number >= 0)
     ]
     for step in chosen:
         _require_reachable(cluster, step)
@@ -112,6 +125,8 @@ def _require_reachable(cluster: Cluster, step: Step) -> None:
 def hold(cluster: Cluster, job: Job, by: str | None, detail: str = "") -> None:
     """Hold a job or, with `by` None, release it. A running job feels a hold only if requeued."""
     require_live(job)
+    if job.hold == admission.HELD_BY_ADMIN != by:
+        cluster.require_admin("release a job that an administrator has held")
     if job.hold != by:
         cluster.withdraw(job)
         job.hold, job.detail = by, detail
@@ -125,7 +140,7 @@ def requeue(cluster: Cluster, job: Job, hold_by: str | None = None) -> None:
         raise Refused(f"job {job.label} is not a batch job", code=Code.NOT_BATCH)
     if not job.spec.requeue:
         raise Refused(f"job {job.label} was submitted with --no-requeue", code=Code.NOT_BATCH)
-    job.hold = hold_by or (job.hold if job.state in ACTIVE else None)
+    job.hold = (job.hold if job.state in ACTIVE else None) or hold_by
     job.detail = ""
     if job.state in ACTIVE:
         lifecycle.wind_up(cluster, job, State.REQUEUED)
@@ -141,7 +156,6 @@ def update(
     changes: dict[str, Any],
     priority: int | None = None,
     dependency: Sequence[Dependency | None] = (),
-    by_admin: bool = True,
 ) -> None:
     """Change fields of the job's spec, its priority and, if one is given, its dependency."""
     changes = {name: value for name, value in changes.items() if value != getattr(job.spec, name)}
@@ -154,11 +168,20 @@ def update(
         spec = replace(spec, time_limit_s=limit_s)
     elif changes.keys() & {"request", "queues", "time_limit_s"}:
         spec = admission.admit(cluster, spec, is_new="queues" in changes)
-    held = admission.HELD_BY_ADMIN if priority == 0 else None if priority else job.hold
+    held = job.hold
+    if priority == 0:
+        held = held or (
+            admission.HELD_BY_ADMIN if cluster.actor is None else admission.HELD_BY_USER
+        )
+    elif priority and (cluster.actor is None or held == admission.HELD_BY_USER):
+        held = None
     # Taking back a nice value gives back no more than it cost.
     ceiling = max(job.priority, BASE_PRIORITY - spec.nice)
     priority = priority or max(1, min(job.priority + job.spec.nice - spec.nice, ceiling))
-    admission.check_priority(priority, job.priority, by_admin)
+    if priority > job.priority:
+        cluster.require_admin("raise a job's priority")
+    if job.run and (spec.time_limit_s or inf) > (job.spec.time_limit_s or inf):
+        cluster.require_admin("extend a running job's time limit")
     for new in dependency:
         dependencies.check(cluster, new, job)
 
@@ -206,6 +229,7 @@ def move_to_top(cluster: Cluster, selectors: list[Selector]) -> list[tuple[Selec
 
 
 def set_queue_state(cluster: Cluster, names: Sequence[str], switches: dict[str, bool]) -> None:
+    cluster.require_admin("open or close a queue")
     for name in names:
         admission.check_queue_name(cluster, name)
     for name in names:

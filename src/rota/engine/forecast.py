@@ -10,6 +10,8 @@ from itertools import chain, islice
 from math import inf
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rota.engine import lifecycle, turn
 from rota.engine.cluster import Cluster, earliest_begin
 from rota.engine.scheduling.plan import Plan
@@ -17,6 +19,7 @@ from rota.engine.scheduling.scheduler import earliest_of
 from rota.engine.scheduling.shape import Memo
 from rota.engine.scheduling.timeline import FOREVER
 from rota.engine.waiting import place_of
+from rota.model.config import HealthCheckConfig, HookConfig, HousekeepingConfig
 from rota.model.dependency import Kind, Verdict
 from rota.model.job import ACTIVE, Job, State
 
@@ -214,6 +217,15 @@ def _tasks_of(job: Job) -> Iterable[int | None]:
 def _run_forward(cluster: Cluster, pending: list[Job], has_time: HasTime) -> tuple[Estimates, bool]:
     records = {(job.array_id or job.id, task): job.id for job in pending for task in _tasks_of(job)}
     estimates: Estimates = {}
+    # The site's own commands are taken to need no time.
+    cluster.config = replace(
+        cluster.config,
+        prolog=HookConfig(),
+        housekeeping=HousekeepingConfig(),
+        health_check=HealthCheckConfig(),
+    )
+    for chore in list(cluster.chores.values()):
+        cluster.withdraw_chore(chore)
     endings = [(end, job_id) for job_id, end in _ends(cluster, cluster.jobs.values())]
     heapify(endings)
     while records and has_time():

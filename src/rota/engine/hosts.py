@@ -10,9 +10,13 @@ from rota.engine.scheduling.shape import Memo
 from rota.engine.scheduling.timeline import Claim, Timeline
 from rota.engine.scheduling.vectors import NodeSet, Vector, members, node_kind, vector
 from rota.model.config import Config, NodeConfig
-from rota.model.job import Share
+from rota.model.job import Share, StepId
 from rota.model.node import Gpu, Health, Machine, Node
 from rota.model.spec import Licences
+
+NODE_STATES = ("avail", "exclude", "allocated", "housekeeping", "torpid", "draining", "drained")
+
+Owner = int | StepId  # a job, or the housekeeping after it
 
 
 @dataclass(slots=True)
@@ -23,11 +27,36 @@ class Host:
     features: tuple[str, ...] = ()
     online: bool = False
     health: Health = field(default_factory=Health)
-    shares: dict[int, Share] = field(default_factory=dict)  # by job
+    shares: dict[Owner, Share] = field(default_factory=dict)
+    is_excluded: bool = False
+    is_torpid: bool = False
+    is_lost: bool = False
+    stale_steps: set[StepId] = field(default_factory=set)  # of attempts that were given up
 
     @property
     def name(self) -> str:
         return self.node.machine.name
+
+    @property
+    def responds(self) -> bool:
+        return self.online and not self.is_torpid
+
+    @property
+    def is_cleaning(self) -> bool:
+        return any(not isinstance(owner, int) for owner in self.shares)
+
+    def states(self) -> list[str]:
+        is_drained = bool(self.node.drain or (self.online and self.health.fault))
+        flags = (
+            not (self.is_excluded or self.is_torpid or is_drained),
+            self.is_excluded,
+            bool(self.shares),
+            self.is_cleaning,
+            self.is_torpid,
+            is_drained and bool(self.shares),
+            is_drained and not self.shares,
+        )
+        return [state for state, holds in zip(NODE_STATES, flags, strict=True) if holds]
 
     def booked_gpus(self) -> set[int]:
         return {index for share in self.shares.values() for index in share.gpus}
@@ -53,6 +82,7 @@ class Hosts:
         self.named: dict[str, Host] = {}
         self.indexed: dict[int, Host] = {}
         self.with_feature: defaultdict[str, NodeSet] = defaultdict(int)
+        self._barred: dict[int, NodeSet] = {}
         self.licences = Memo(self._add_licence)  # the node that stands for each
 
     def put(self, node: Node) -> Host:
@@ -63,6 +93,8 @@ class Hosts:
             self.named[machine.name] = self.indexed[host.index] = host
         config = self._config.nodes.get(machine.name, NodeConfig())
         host.node, host.features = node, config.features
+        host.is_excluded = machine.name in self._config.cluster.exclude
+        self._barred.clear()
         host.gpus = tuple(
             replace(gpu, type=(config.gpu_type or gpu.type).lower()) for gpu in machine.gpus
         )
@@ -85,9 +117,21 @@ class Hosts:
 
     def refresh(self, host: Host) -> None:
         """Follow a change in whether the node, or a device of it, can take work."""
-        takes_work = host.online and not host.node.drain and not host.health.fault
+        is_out = host.is_excluded or host.node.drain or host.health.fault or host.stale_steps
+        takes_work = host.responds and not is_out
         self.timeline.set_usable(host.index, takes_work)
         self.timeline.withhold(host.index, self._gpu_vector(host, host.foreign_gpus()))
+
+    def barred_to(self, uid: int) -> NodeSet:
+        """The nodes that will not run this user's jobs."""
+        if uid not in self._barred:
+            machines = ((host.index, host.node.machine) for host in self.named.values())
+            self._barred[uid] = sum(
+                1 << index
+                for index, m in machines
+                if m.only_uid not in (None, uid) or (m.refuses_root and not uid)
+            )
+        return self._barred[uid]
 
     def select(self, names: Iterable[str]) -> NodeSet:
         return sum(1 << self.named[name].index for name in self.named.keys() & names)
@@ -98,7 +142,7 @@ class Hosts:
     def licence_needs(self, licences: Licences) -> dict[int, Vector]:
         return {self.licences[name]: vector(0, count) for name, count in licences}
 
-    def book(self, job: int, shares: Iterable[Share], licences: Licences, end: float) -> None:
+    def book(self, job: Owner, shares: Iterable[Share], licences: Licences, end: float) -> None:
         amounts = self.licence_needs(licences) if licences else {}
         for share in shares:
             host = self.named[share.node]
@@ -106,7 +150,7 @@ class Hosts:
             amounts[host.index] = self._vector(host, share)
         self.timeline.claim(job, Claim(end, amounts))
 
-    def release(self, job: int, shares: Iterable[Share]) -> None:
+    def release(self, job: Owner, shares: Iterable[Share]) -> None:
         self.timeline.release(job)
         for share in shares:
             host = self.named[share.node]

@@ -4,15 +4,30 @@ A run ends in two stages. `wind_up` fixes its outcome and stops its steps; only 
 step has reported does `_close` return its resources. Every way of ending goes through both.
 """
 
+from rota.engine import chores
 from rota.engine.cluster import Cluster, Start
 from rota.engine.scheduling.timeline import FOREVER
-from rota.model.job import Cause, Exit, Job, Run, Share, State, Step, StepId, worst
-from rota.model.messages import Forget, Stop, Timing
+from rota.model.chore import Chore, ChoreKind
+from rota.model.job import (
+    BATCH_STEP,
+    EXTERN_STEP,
+    Cause,
+    Exit,
+    Job,
+    Run,
+    Share,
+    State,
+    Step,
+    StepId,
+    worst,
+)
+from rota.model.messages import Forget, Stop, Timing, Vacate
 
 # The outcome and Slurm's reason, by what ended the leading step.
 _ENDINGS = {
     Cause.EXITED: (State.FAILED, "NonZeroExitCode"),
     Cause.TIMED_OUT: (State.TIMEOUT, "TimeLimit"),
+    Cause.OUT_OF_MEMORY: (State.OUT_OF_MEMORY, "OutOfMemory"),
     Cause.LAUNCH_FAILED: (State.FAILED, "NonZeroExitCode"),
     Cause.DECLINED: (State.PENDING, None),
     Cause.INTERRUPTED: (State.NODE_FAIL, "NodeDown"),
@@ -21,6 +36,7 @@ _ENDINGS = {
 _NOTICES = {State.CANCELLED: "", State.REQUEUED: " DUE TO JOB REQUEUE"}
 # Interruptions after which a job fails, in case it is what brings the node down.
 _MAX_INTERRUPTIONS = 5
+_LONGEST_RETRY_S = 60
 
 
 def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> None:
@@ -29,15 +45,55 @@ def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> 
         # An array's last task has waited mostly for its own kind.
         cluster.scheduler.experience.note_wait(cluster.now - job.eligible_at, cluster.now)
     job.state = State.RUNNING
-    job.run = Run(job.attempts, queue, shares, cluster.now, steps_started=job.leading_step + 1)
+    job.run = Run(job.attempts, queue, shares, cluster.now, steps_started=int(not job.leading_step))
     job.attempts += 1
     job.reason, job.detail = None, ""
     cluster.file(job, "start", shares[0].node)
     cluster.stirred.append(job)
-    step_id = StepId(job.id, job.run.attempt, job.leading_step)
+    if cluster.config.prolog.command:
+        chores.begin_for_job(cluster, ChoreKind.PROLOG, job, job.run.attempt, shares)
+    else:
+        _start_leading_step(cluster, job, job.run)
+
+
+def _start_leading_step(cluster: Cluster, job: Job, run: Run) -> None:
+    step_id = StepId(job.id, run.attempt, job.leading_step)
     start_step(
-        cluster, job, Step(step_id, shares[:1] if job.spec.is_batch else shares, cluster.now)
+        cluster, job, Step(step_id, run.shares[:1] if job.leading_step else run.shares, cluster.now)
     )
+
+
+def prolog_of(cluster: Cluster, job: Job) -> Chore | None:
+    if not cluster.chores or not job.run:
+        return None
+    return cluster.chores.get(StepId(job.id, job.run.attempt, ChoreKind.PROLOG))
+
+
+def after_chore(cluster: Cluster, chore: Chore) -> None:
+    job = cluster.jobs.get(chore.id.job)
+    if (
+        chore.kind is not ChoreKind.PROLOG
+        or not job
+        or not job.run
+        or job.run.attempt != chore.id.attempt
+    ):
+        return
+    if job.run.outcome:
+        if not chore.active and job.state is State.COMPLETING:
+            _close(cluster, job)
+    elif chore.failure:
+        job.detail = chore.failure  # That node has drained, so the job goes elsewhere.
+        wind_up(cluster, job, State.PENDING)
+    elif not chore.active:
+        restart_clock(cluster, job)
+        _start_leading_step(cluster, job, job.run)
+
+
+def restart_clock(cluster: Cluster, job: Job) -> None:
+    assert job.run
+    cluster.withdraw(job)
+    job.run.started_at = cluster.now
+    cluster.file(job)
 
 
 def start_step(cluster: Cluster, job: Job, step: Step) -> None:
@@ -54,7 +110,11 @@ def timing(job: Job, run: Run, step: Step) -> Timing:
     if step.spec and step.spec.time_limit_s:
         deadline = min(deadline, step.started_at + step.spec.time_limit_s)
     timing = Timing(step.id, deadline if deadline < FOREVER else None)
-    if limit_s and early and early.to_script == (step.id.number < 0):
+    if (
+        limit_s
+        and early
+        and (step.id.number == BATCH_STEP if early.to_script else step.id.number >= 0)
+    ):
         # A signal at the very start would kill the job before it had set up its handler.
         warn_at = run.started_at + (
             limit_s - early.lead_s if early.lead_s < limit_s else limit_s / 2
@@ -86,7 +146,9 @@ def stop_step(
 def wind_up(cluster: Cluster, job: Job, outcome: State, grace_s: float | None = None) -> None:
     assert job.run
     job.run.outcome = outcome
-    if not cluster.steps.get(job.id):
+    if prolog := prolog_of(cluster, job):
+        chores.stop(cluster, prolog)
+    elif not cluster.steps.get(job.id):
         _close(cluster, job)
         return
     cluster.withdraw(job)
@@ -97,8 +159,17 @@ def wind_up(cluster: Cluster, job: Job, outcome: State, grace_s: float | None = 
 
 
 def on_exit(cluster: Cluster, node: str, step_id: StepId, exit: Exit) -> None:
+    if node not in cluster.hosts.named:
+        return
     # Nodes repeat an exit until it is acknowledged, so stale ones need an answer too.
     cluster.send(node, Forget(step_id))
+    host = cluster.hosts.named[node]
+    if step_id in host.stale_steps:
+        host.stale_steps.remove(step_id)
+        cluster.hosts.refresh(host)
+    if (chore := cluster.chores.get(step_id)) and node in chore.active:
+        chores.on_exit(cluster, chore, node, exit)
+        after_chore(cluster, chore)
     steps = cluster.steps.get(step_id.job, {})
     step = steps.get(step_id.number)
     if step is None or step.id != step_id or node in step.exits:
@@ -118,7 +189,11 @@ def on_exit(cluster: Cluster, node: str, step_id: StepId, exit: Exit) -> None:
 
 def _dooms_step(job: Job, step: Step, exit: Exit) -> bool:
     program = (step.spec or job.spec).program
-    return exit.cause is not Cause.EXITED or (program.kill_on_bad_exit and any(exit.codes))
+    return (
+        exit.aborts
+        or exit.cause is not Cause.EXITED
+        or (program.kill_on_bad_exit and any(exit.codes))
+    )
 
 
 def _on_step_end(cluster: Cluster, job: Job, step: Step) -> None:
@@ -127,7 +202,8 @@ def _on_step_end(cluster: Cluster, job: Job, step: Step) -> None:
     cluster.record(job)
     if step.id.number >= 0:
         run.worst_step_code = worst([run.worst_step_code, step.code])
-    if step.id.number == job.leading_step:
+    run.ran_out_of_memory |= any(exit.cause is Cause.OUT_OF_MEMORY for exit in step.exits.values())
+    if step.id.number == job.leading_step and not (step.id.number == EXTERN_STEP and run.outcome):
         run.code, run.ended_at = step.code, step.ended_at
     if run.outcome is None and step.id.number == job.leading_step:
         wind_up(cluster, job, _outcome(job, step))
@@ -141,6 +217,8 @@ def _outcome(job: Job, step: Step) -> State:
     if exit.cause is Cause.EXITED and not step.code:
         return State.COMPLETED
     cause = exit.cause
+    if cause is Cause.EXITED and job.run and job.run.ran_out_of_memory:
+        cause = Cause.OUT_OF_MEMORY  # It failed because one of its steps did.
     if cause is Cause.DECLINED and len(exits) > 1:
         cause = Cause.LOST  # Its other nodes did start, so it cannot quietly wait again.
     outcome, job.reason = _ENDINGS[cause]
@@ -161,11 +239,21 @@ def _close(cluster: Cluster, job: Job) -> None:
     interruptions = sum(earlier.outcome is State.NODE_FAIL for earlier in job.earlier_runs)
     may_restart = job.spec.is_batch and job.spec.requeue and interruptions < _MAX_INTERRUPTIONS
     if run.outcome is State.PENDING:
+        # At once the first time, for another node or GPU; after that, the fault may be its own.
+        declines = job.attempts - len(job.earlier_runs) - 1
+        job.retry_at = cluster.now + min(_LONGEST_RETRY_S, 2 ** min(declines, 8) - 1)
         requeue(cluster, job, "decline")
     elif run.outcome is State.REQUEUED or (run.outcome is State.NODE_FAIL and may_restart):
         requeue(cluster, job)
     else:
         finish(cluster, job, run.outcome)
+    for share in run.shares:
+        if cluster.hosts.named[share.node].node.machine.has_tenants:
+            cluster.send(share.node, Vacate(job.id, run.attempt))
+    if cluster.config.housekeeping.command and (
+        run.outcome is not State.PENDING or cluster.config.prolog.command
+    ):
+        chores.begin_for_job(cluster, ChoreKind.HOUSEKEEPING, job, run.attempt, run.shares)
 
 
 def finish(cluster: Cluster, job: Job, state: State) -> None:
@@ -180,7 +268,7 @@ def requeue(cluster: Cluster, job: Job, event: str = "requeue") -> None:
     if job.run and job.run.outcome is not State.PENDING:
         job.earlier_runs += (job.run,)
     detail = job.detail
-    job.state, job.detail = State.PENDING, ""
+    job.state, job.detail = State.PENDING, detail if event == "decline" else ""
     job.run = job.reason = job.ended_at = job.cancelled_by = job.eligible_at = None
     if job.dependency and job.earlier_runs:
         job.dependency = None
@@ -194,5 +282,7 @@ def conclude(cluster: Cluster, job: Job, outcome: State, code: int) -> None:
     for step in cluster.steps.pop(job.id, {}).values():
         stop_step(cluster, step, grace_s=0, unattended=True)
         step.exits = {share.node: Exit(cluster.now, (code,), Cause.LOST) for share in step.shares}
+    if prolog := prolog_of(cluster, job):
+        cluster.withdraw_chore(prolog)
     job.run.outcome, job.run.code = job.run.outcome or outcome, code
     _close(cluster, job)

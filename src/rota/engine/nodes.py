@@ -1,11 +1,14 @@
 """Nodes coming, going and being taken out of service."""
 
-from rota.engine import lifecycle
-from rota.engine.cluster import Cluster, Start
+from collections.abc import Iterator
+
+from rota.engine import chores, lifecycle
+from rota.engine.cluster import Cluster, Notice, Start
 from rota.engine.hosts import Host
 from rota.model.errors import Code, Refused
-from rota.model.job import Cause, Exit, Job, Step
-from rota.model.messages import Inventory, Stop
+from rota.model.job import Cause, Exit, Job, State, Step
+from rota.model.membership import Invitation, Member, Role
+from rota.model.messages import Inventory, Stop, Vacate
 from rota.model.node import Drain, Health, Node
 
 
@@ -13,6 +16,30 @@ def host_named(cluster: Cluster, name: str) -> Host:
     if name not in cluster.hosts.named:
         raise Refused(f"there is no node named {name}", code=Code.UNKNOWN_NODE)
     return cluster.hosts.named[name]
+
+
+def invite(cluster: Cluster, key: str, invitation: Invitation) -> None:
+    cluster.require_admin("make a token")
+    for expired in [k for k, old in cluster.invitations.items() if old.expires_at < cluster.now]:
+        del cluster.invitations[expired]
+        cluster.output.changes.invitations[expired] = None
+    cluster.invitations[key] = cluster.output.changes.invitations[key] = invitation
+
+
+def join(cluster: Cluster, token_key: str, name: str, key: str) -> Role:
+    invitation = cluster.invitations.get(token_key)
+    if invitation is None or invitation.expires_at < cluster.now:
+        raise Refused("the token has expired", "`rota token` on the controller prints a new one")
+    member = Member(key, invitation.role)
+    if cluster.members.get(name) != member:
+        if name in cluster.members or name in cluster.hosts.named:
+            hint = f"choose another with --name, or run `rota nodes remove {name}` first"
+            raise Refused(f"the name {name} is taken", hint)
+        if key in cluster.member_names or key in cluster.invitations:
+            raise Refused("that key is in use")
+        cluster.members[name] = cluster.output.changes.members[name] = member
+        cluster.member_names[key] = name
+    return member.role
 
 
 def on_inventory(cluster: Cluster, inventory: Inventory) -> None:
@@ -24,50 +51,78 @@ def on_inventory(cluster: Cluster, inventory: Inventory) -> None:
         host = cluster.hosts.put(Node(machine, host.node.drain if host else None))
         cluster.record_node(name, host.node)
         cluster.follow_nodes()
-    host.online = True
-    on_health(cluster, name, inventory.health)
+    host.online, host.is_torpid, host.is_lost, host.health = True, False, False, inventory.health
+    chores_before = [chore for chore in cluster.chores.values() if name in chore.active]
+    steps_before = list(_steps_on(cluster, host))
 
     for report in inventory.exited:
         lifecycle.on_exit(cluster, name, report.step, report.exit)
-    unexpected = set(inventory.running)
-    for job in [cluster.jobs[job_id] for job_id in host.shares]:
+    host.stale_steps = set(inventory.running)
+    if rebooted:
+        _interrupt(cluster, host, f"node {name} rebooted", steps_before)
+    for job, step in steps_before:
         cluster.culprit = job.id
-        for step in list(cluster.steps[job.id].values()):
-            if name in step.exits or all(share.node != name for share in step.shares):
-                continue
-            if step.id in unexpected:
-                unexpected.remove(step.id)
-                _remind(cluster, job, step)
-            else:
-                _account_for_missing(cluster, name, job, step, rebooted)
-    for step_id in sorted(unexpected):
+        if name not in step.exits:
+            _resume(cluster, host, job, step)
+    for chore in (chore for chore in chores_before if name in chore.active):
+        if chore.id in host.stale_steps:
+            host.stale_steps.remove(chore.id)
+        elif rebooted or chore.stopping:
+            exit = Exit(cluster.now, cause=Cause.INTERRUPTED, detail="the node rebooted")
+            lifecycle.on_exit(cluster, name, chore.id, exit)
+        else:
+            cluster.send(name, chore)
+
+    # The node takes no work until what is left of earlier attempts has gone.
+    for step_id in sorted(host.stale_steps):
         cluster.send(name, Stop(step_id, grace_s=0, unattended=True))
+    for job_id, attempt in inventory.tenants:
+        run = cluster.jobs[job_id].run if job_id in host.shares else None
+        if run is None or run.attempt != attempt:
+            cluster.send(name, Vacate(job_id, attempt))
+    cluster.hosts.refresh(host)
 
 
-def _remind(cluster: Cluster, job: Job, step: Step) -> None:
-    assert job.run
-    lifecycle.tell_step(cluster, step, lifecycle.timing(job, job.run, step))
-    if step.stopping:
-        lifecycle.stop_step(cluster, step)
+def _jobs_on(cluster: Cluster, host: Host) -> list[Job]:
+    return [cluster.jobs[owner] for owner in host.shares if isinstance(owner, int)]
 
 
-def _account_for_missing(cluster: Cluster, node: str, job: Job, step: Step, rebooted: bool) -> None:
+def _steps_on(cluster: Cluster, host: Host) -> Iterator[tuple[Job, Step]]:
+    for job in _jobs_on(cluster, host):
+        for step in cluster.steps[job.id].values():
+            if host.name not in step.exits and any(s.node == host.name for s in step.shares):
+                yield job, step
+
+
+def _resume(cluster: Cluster, host: Host, job: Job, step: Step) -> None:
     """A shepherd writes its record before it starts anything, so within one boot a step that
     has no record has never run."""
     assert job.run
-    if rebooted:
-        exit = Exit(cluster.now, cause=Cause.INTERRUPTED, detail=f"node {node} rebooted")
-        lifecycle.on_exit(cluster, node, step.id, exit)
+    if step.id in host.stale_steps:
+        host.stale_steps.remove(step.id)
+        cluster.send(host.name, lifecycle.timing(job, job.run, step))
+        if step.stopping:
+            lifecycle.stop_step(cluster, step)
     elif step.stopping:
-        lifecycle.on_exit(cluster, node, step.id, Exit(cluster.now, cause=Cause.DECLINED))
+        lifecycle.on_exit(cluster, host.name, step.id, Exit(cluster.now, cause=Cause.DECLINED))
     else:
         if step.spec is None and len(step.shares) == 1:
             # The time that it spent undelivered does not count against its limit.
-            cluster.withdraw(job)
-            job.run.started_at = step.started_at = cluster.now
-            cluster.file(job)
+            lifecycle.restart_clock(cluster, job)
+            step.started_at = cluster.now
             cluster.record_step(step)
-        cluster.send(node, Start(job, job.run, step))
+        cluster.send(host.name, Start(job, job.run, step))
+
+
+def _interrupt(cluster: Cluster, host: Host, detail: str, steps: list[tuple[Job, Step]]) -> None:
+    """End the jobs that have lost this node, even those that had nothing running on it."""
+    for job in _jobs_on(cluster, host):
+        if job.state is State.RUNNING:
+            job.reason, job.detail = "NodeDown", detail
+            lifecycle.wind_up(cluster, job, State.NODE_FAIL)
+    for _, step in steps:
+        exit = Exit(cluster.now, cause=Cause.INTERRUPTED, detail=detail)
+        lifecycle.on_exit(cluster, host.name, step.id, exit)
 
 
 def on_health(cluster: Cluster, name: str, health: Health) -> None:
@@ -82,18 +137,55 @@ def on_disconnect(cluster: Cluster, name: str) -> None:
         cluster.hosts.refresh(host)
 
 
-def set_drain(cluster: Cluster, names: list[str], drain: Drain | None) -> None:
-    for host in [host_named(cluster, name) for name in names]:
-        host.node.drain = drain
+def on_silence(cluster: Cluster, name: str, is_torpid: bool, is_lost: bool) -> None:
+    if host := cluster.hosts.named.get(name):
+        host.is_torpid = is_torpid
+        if is_lost and not host.is_lost:
+            _lose(cluster, host, f"node {name} stopped responding")
+            cluster.output.notices.append(Notice("lost", name, "not responding"))
         cluster.hosts.refresh(host)
-        cluster.record_node(host.name, host.node)
+
+
+def _lose(cluster: Cluster, host: Host, detail: str) -> None:
+    host.online, host.is_lost = False, True
+    _interrupt(cluster, host, detail, list(_steps_on(cluster, host)))
+    for chore in [chore for chore in cluster.chores.values() if host.name in chore.active]:
+        exit = Exit(cluster.now, cause=Cause.INTERRUPTED, detail=detail)
+        lifecycle.on_exit(cluster, host.name, chore.id, exit)
+
+
+def set_drain(cluster: Cluster, names: list[str], drain: Drain | None) -> None:
+    cluster.require_admin("drain or resume a node")
+    for host in [host_named(cluster, name) for name in names]:
+        cluster.set_drain(host, drain)
 
 
 def remove(cluster: Cluster, names: list[str]) -> None:
-    hosts = [host_named(cluster, name) for name in names]
-    if busy := next((host for host in hosts if host.shares), None):
-        raise Refused(f"jobs are running on node {busy.name}", "wait for them, or cancel them")
-    for host in hosts:
-        cluster.hosts.remove(host)
-        cluster.record_node(host.name, None)
-        cluster.follow_nodes()
+    """A host that joined loses its key, and its jobs lose the node. This machine's must be idle."""
+    cluster.require_admin("remove a node")
+    for name in (name for name in names if name not in cluster.members):
+        if host_named(cluster, name).shares:
+            raise Refused(f"jobs are running on node {name}", "wait for them, or cancel them")
+    for name in dict.fromkeys(names):
+        if member := cluster.members.pop(name, None):
+            del cluster.member_names[member.key]
+            cluster.output.changes.members[name] = None
+        if host := cluster.hosts.named.get(name):
+            _lose(cluster, host, f"node {name} was removed")
+            # Jobs that span other nodes may take a moment to let go of this one.
+            host.node.is_removed = True
+            cluster.record_node(name, host.node)
+            cluster.leaving.add(name)
+    finish_removals(cluster)
+
+
+def finish_removals(cluster: Cluster) -> None:
+    for name in list(cluster.leaving):
+        host = cluster.hosts.named[name]
+        for chore in [cluster.chores[owner] for owner in host.shares if not isinstance(owner, int)]:
+            chores.let_go(cluster, chore, name)
+        if not host.shares:
+            cluster.leaving.remove(name)
+            cluster.hosts.remove(host)
+            cluster.record_node(name, None)
+            cluster.follow_nodes()

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rota.engine.hosts import Hosts
 from rota.engine.scheduling.shape import Memo, Shape
 from rota.engine.scheduling.timeline import FOREVER
-from rota.engine.scheduling.vectors import NodeKind, NodeSet
+from rota.engine.scheduling.vectors import NodeKind, NodeSet, vector
 from rota.model import constraint
 from rota.model.config import Config, QueueConfig
 from rota.model.errors import Code, Refused
@@ -19,6 +19,7 @@ from rota.model.spec import Request, Spec
 from rota.model.units import counted, format_duration, format_memory
 
 _CACHED_REQUESTS = 20_000
+_HEADROOM_MB = 256
 
 
 class Breach(NamedTuple):
@@ -53,11 +54,12 @@ class Queues:
     def follow_nodes(self) -> None:
         """Call this when a node comes, goes or changes size."""
         self.nodes.clear()
+        vars(self).pop("_enforces_memory", None)
         self._terms.cache_clear()
         self._shapes.cache_clear()
 
     def terms(self, spec: Spec, queue: str) -> Terms:
-        return self._terms(spec.request, spec.time_limit_s, queue)
+        return self._terms(spec.request, spec.time_limit_s, queue, self._hosts.barred_to(spec.uid))
 
     def kinds(self, queue: str) -> dict[NodeKind, int]:
         """How many nodes of each kind the queue has."""
@@ -73,17 +75,19 @@ class Queues:
         names = self._configs[queue].nodes
         return self._hosts.select(self._hosts.named if names is None else names)
 
-    def _work_out_terms(self, request: Request, time_limit_s: int | None, queue: str) -> Terms:
+    def _work_out_terms(
+        self, request: Request, time_limit_s: int | None, queue: str, barred: NodeSet
+    ) -> Terms:
         config = self._configs.get(queue, QueueConfig())
         request = _with_defaults(request, config)
         asked_s = config.default_time if time_limit_s is None else time_limit_s
         limit_s = int(asked_s or config.max_time) or None
-        shapes = self._shapes(request, queue)
+        shapes = self._shapes(request, queue, barred)
         return Terms(request, limit_s, shapes, _breach(config, queue, shapes[0], limit_s))
 
-    def _work_out_shapes(self, request: Request, queue: str) -> tuple[Shape, ...]:
+    def _work_out_shapes(self, request: Request, queue: str, barred: NodeSet) -> tuple[Shape, ...]:
         hosts = self._hosts
-        allowed = self.nodes[queue] & ~hosts.select(request.excluded_nodes)
+        allowed = self.nodes[queue] & ~barred & ~hosts.select(request.excluded_nodes)
         required = hosts.select(request.required_nodes)
         if required.bit_count() < len(request.required_nodes):
             allowed = 0
@@ -109,7 +113,17 @@ class Queues:
                 return Shape(request, kinds, nodes, required, licences, counts[allowed - 1])
             return shape
 
-        return tuple(shape_on(allowed & nodes) for nodes in choices)
+        shapes = tuple(shape_on(allowed & nodes) for nodes in choices)
+        for shape in shapes if self._enforces_memory else ():
+            # Such a job lives on what is unbooked, so it must not start where there is none.
+            if shape.kinds and not any(shape.demand(kind, 1).memory_mb for kind in shape.kinds):
+                least_mb = min(_HEADROOM_MB, *(kind.memory_mb // 8 for kind in shape.kinds))
+                shape.headroom = vector(0, least_mb)
+        return shapes
+
+    @cached_property
+    def _enforces_memory(self) -> bool:
+        return any("memory" in host.node.machine.enforces for host in self._hosts.named.values())
 
 
 def _with_defaults(request: Request, config: QueueConfig) -> Request:

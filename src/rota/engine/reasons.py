@@ -42,6 +42,8 @@ class Reasons:
             begin_at = earliest_begin(job)
             if begin_at is None:
                 return Reason("Dependency", f"it waits for {job.dependency}")
+            if begin_at == job.retry_at:
+                return Reason("BeginTime", f"it will be tried again shortly: {job.detail}")
             word = "BeginTime" if begin_at == job.spec.begin_at else "Dependency"
             return Reason(
                 word, f"it may begin in {format_duration(max(0, begin_at - cluster.now))}"
@@ -74,6 +76,7 @@ class Reasons:
         if not shape.fits_when_idle(timeline.usable):
             down = hosts.among(shape.nodes & ~timeline.usable)
             why = down[0].node.drain.reason if down[0].node.drain else down[0].health.fault
+            why = why or "excluded" * down[0].is_excluded
             names = hostlist.compress(host.name for host in down)
             return Reason(
                 "ReqNodeNotAvail",

@@ -19,9 +19,12 @@ def create(cluster: Cluster, job_id: int, spec: StepSpec) -> Step | None:
     job = cluster.jobs.get(job_id)
     if job is None:
         raise Refused(f"there is no job {job_id}", code=Code.UNKNOWN_JOB)
+    cluster.require_owner(job)
     if job.state is not State.RUNNING or job.run is None:
         code = Code.NOT_RUNNING if job.state in LIVE else Code.FINISHED
         raise Refused(f"job {job.label} is {job.state.lower()}, not running", code=code)
+    if lifecycle.prolog_of(cluster, job):
+        return None
     live = list(cluster.steps[job_id].values())
     if again := next((step for step in live if step.spec and step.spec.key == spec.key), None):
         return again
@@ -54,6 +57,8 @@ def is_decidable(cluster: Cluster, job_id: int, spec: StepSpec) -> bool:
     job = cluster.jobs.get(job_id)
     if job is None or job.state is not State.RUNNING:
         return True
+    if lifecycle.prolog_of(cluster, job):
+        return False
     spec = _completed(job, spec)
     return _place(job, spec.request, _rivals(cluster, job, spec)) is not None
 

@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from rota.engine import dependencies, lifecycle
+from rota.engine import chores, dependencies, lifecycle, nodes
 from rota.engine.cluster import Cluster
 from rota.engine.hosts import Host
 from rota.engine.scheduling.line import Ticket
@@ -19,6 +19,9 @@ from rota.model.job import Share
 
 def advance(cluster: Cluster, effort: float = inf) -> None:
     """With `effort` 0 no job starts. If it runs out, `cluster.scheduler.is_settled` stays false."""
+    for chore in chores.pass_time(cluster):
+        lifecycle.after_chore(cluster, chore)
+    nodes.finish_removals(cluster)
     dependencies.settle(cluster)
     cluster.pass_time()
     cluster.waiting.update()
@@ -28,6 +31,10 @@ def advance(cluster: Cluster, effort: float = inf) -> None:
         dependencies.settle(cluster)
         cluster.waiting.update()
     cluster.scheduler.focus = None
+
+
+def next_wake_at(cluster: Cluster) -> float | None:
+    return min(filter(None, (cluster.next_wake_at(), chores.next_wake_at(cluster))), default=None)
 
 
 def _start(cluster: Cluster, ticket: Ticket, layout: Layout, plan: Plan) -> int | None:

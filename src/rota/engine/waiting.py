@@ -21,6 +21,7 @@ class Waiting:
         self._scheduler, self._queues, self._families = scheduler, queues, families
         self._throttled: defaultdict[int, dict[int, Job]] = defaultdict(dict)  # by array
         self._outdated: dict[int, Job] = {}
+        self._all_outdated = False
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = self._outdated[job.id] = job
@@ -45,11 +46,13 @@ class Waiting:
             self._outdated |= self._throttled[array_id]
 
     def note_queues(self) -> None:
-        self._outdated = dict(self.jobs)
+        self._all_outdated = True
 
     def update(self) -> None:
         """Changes are only noted as they happen, since one turn may bring many for the same job."""
         scheduler = self._scheduler
+        if self._all_outdated:
+            self._all_outdated, self._outdated = False, dict(self.jobs)
         while self._outdated:
             outdated, self._outdated = self._outdated, {}
             for job in outdated.values():

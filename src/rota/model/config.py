@@ -1,6 +1,5 @@
 """The contents of `rota.toml`."""
 
-import re
 import tomllib
 from bisect import bisect_left
 from collections.abc import Callable
@@ -19,8 +18,15 @@ MAX_BYTES = 2**20
 
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 Depth = Annotated[int, Meta(ge=1, le=1_000_000)]
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z")]
-_NAME_RULE = "a name has up to 64 letters, digits and `_.-`, and begins with a letter or digit"
+_NAME, _PATH, _WORD = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z", r"^/[^\0]*\Z", r"^[^\0]*\Z"
+_RULES = {
+    _NAME: "a name has up to 64 letters, digits and `_.-`, and begins with a letter or digit",
+    _PATH: "a path must begin with /",
+    _WORD: "a command cannot hold a NUL character",
+}
+Name = Annotated[str, Meta(pattern=_NAME)]
+AbsolutePath = Annotated[str, Meta(pattern=_PATH)]
+Command = tuple[Annotated[str, Meta(pattern=_WORD)], ...]
 
 
 class Policy(StrEnum):
@@ -63,6 +69,31 @@ class ClusterConfig(Section, frozen=True):
     name: Name = "rota"
     kill_after: Seconds = Seconds(30)
     keep_finished: Seconds = Seconds(300)
+    torpid_after: TimeLimit = TimeLimit(30)
+    lost_after: TimeLimit = TimeLimit(300)
+    client_grace: Seconds = Seconds(60)
+    exclude: Hosts = Hosts()
+    required_mounts: tuple[AbsolutePath, ...] = ()
+    notify: Command = ()
+    administrators: tuple[str, ...] = ()
+
+    @property
+    def heartbeat_s(self) -> float:
+        return min(filter(None, (self.torpid_after, self.lost_after, 30))) / 3
+
+
+class HookConfig(Section, frozen=True):
+    command: Command = ()
+    timeout: Seconds = Seconds(1800)
+
+
+class HousekeepingConfig(HookConfig, frozen=True):
+    release_after: Seconds | None = None
+
+
+class HealthCheckConfig(HookConfig, frozen=True):
+    timeout: Seconds = Seconds(60)
+    interval: Seconds = Seconds(300)
 
 
 class QueueConfig(Section, frozen=True):
@@ -91,6 +122,9 @@ class NodeConfig(Section, frozen=True):
 
 class Config(Section, frozen=True):
     cluster: ClusterConfig = ClusterConfig()
+    prolog: HookConfig = HookConfig()
+    housekeeping: HousekeepingConfig = HousekeepingConfig()
+    health_check: HealthCheckConfig = HealthCheckConfig()
     queues: dict[str, QueueConfig] = field(default_factory=lambda: {"main": QueueConfig(True)})
     nodes: dict[str, NodeConfig] = {}
     licenses: dict[str, int] = {}
@@ -125,7 +159,13 @@ def parse_config(data: bytes) -> Config:
 
 def _read(document: dict[str, Any]) -> Config:
     _check_keys(document, Config, ())
-    cluster = _section(ClusterConfig, document.get("cluster", {}), ("cluster",))
+    sections: dict[str, Any] = {
+        field.name: _section(field.type, document.get(field.name, {}), (field.name,))
+        for field in msgspec.structs.fields(Config)
+        if isinstance(field.default, Section)
+    }
+    for name in (name for name, hook in sections.items() if getattr(hook, "timeout", 1) == 0):
+        raise Misplaced((name, "timeout"), "it must be more than nothing")
     tables = {
         key: _convert(document.get(key, {}), dict, (key,))
         for key in ("queues", "nodes", "licenses")
@@ -158,9 +198,8 @@ def _read(document: dict[str, Any]) -> Config:
             old = nodes.get(name, NodeConfig())
             features = tuple(dict.fromkeys(old.features + new.features))
             nodes[name] = NodeConfig(features, new.gpu_type or old.gpu_type)
-    return Config(
-        cluster, queues if defaults else {"main": QueueConfig()} | queues, nodes, licenses
-    )
+    queues = queues if defaults else {"main": QueueConfig()} | queues
+    return Config(queues=queues, nodes=nodes, licenses=licenses, **sections)
 
 
 S = TypeVar("S", bound=Section)
@@ -185,7 +224,9 @@ def _convert(value: object, kind: Any, path: tuple[str, ...]) -> Any:
         return msgspec.convert(value, kind, dec_hook=_decode)
     except (msgspec.ValidationError, Refused) as error:
         choices = f"; the policies are {', '.join(Policy)}" if kind is Policy else ""
-        problem = re.sub(r"Expected `str` matching regex '.*'", _NAME_RULE, str(error))
+        problem = str(error)
+        for pattern, rule in _RULES.items():
+            problem = problem.replace(f"Expected `str` matching regex {pattern!r}", rule)
         raise Misplaced(path, f"{problem}{choices}") from None
 
 

@@ -13,7 +13,8 @@ from rota.model.dependency import Dependency
 from rota.model.indexes import Indexes
 from rota.model.spec import Program, Request, Spec, Value
 
-BATCH_STEP = -1
+BATCH_STEP, EXTERN_STEP = -1, -2
+STEP_NAMES = {BATCH_STEP: "batch", EXTERN_STEP: "extern"}
 BASE_PRIORITY = 1_000_000
 
 
@@ -26,6 +27,7 @@ class State(StrEnum):
     CANCELLED = "CANCELLED"
     TIMEOUT = "TIMEOUT"
     NODE_FAIL = "NODE_FAIL"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
     REQUEUED = "REQUEUED"  # the outcome of a run, never the state of a job
 
 
@@ -38,6 +40,7 @@ class Cause(StrEnum):
 
     EXITED = "exited"
     TIMED_OUT = "timed_out"
+    OUT_OF_MEMORY = "out_of_memory"
     LAUNCH_FAILED = "launch_failed"  # the job's own fault, such as a missing interpreter
     DECLINED = "declined"  # the node could not start it, and nothing ran
     INTERRUPTED = "interrupted"  # by a shutdown or reboot
@@ -52,6 +55,7 @@ class Exit(Value, frozen=True):
     user_s: float = 0.0
     system_s: float = 0.0
     max_rss_kb: int = 0
+    aborts: bool = False  # An MPI task gave up, so the step's other nodes must stop too.
 
 
 class Share(Value, frozen=True):
@@ -78,6 +82,7 @@ class Run(Record):
     code: int = 0
     worst_step_code: int = 0
     steps_started: int = 0
+    ran_out_of_memory: bool = False
 
     @property
     def nodes(self) -> list[str]:
@@ -100,6 +105,7 @@ class Job(Record):
     eligible_at: float | None = None
     ended_at: float | None = None
     attempts: int = 0
+    retry_at: float = 0.0  # after a node declined it
     run: Run | None = None
     earlier_runs: tuple[Run, ...] = ()
     reason: str | None = None  # Slurm's word for why it failed
@@ -123,7 +129,7 @@ class Job(Record):
     @property
     def leading_step(self) -> int:
         """The step whose end is the job's end."""
-        return BATCH_STEP if self.spec.is_batch else 0
+        return BATCH_STEP if self.spec.is_batch else EXTERN_STEP if self.spec.is_allocation else 0
 
     @property
     def deadline(self) -> float | None:

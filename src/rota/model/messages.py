@@ -1,8 +1,9 @@
 """What the controller and its agents say to each other. Any message may arrive twice."""
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from rota.model.job import Exit, StepId
+from rota.model.membership import Role
 from rota.model.node import Health, Machine
 
 VERSION = 1
@@ -12,6 +13,9 @@ class Message(Struct, tag=True, omit_defaults=True, gc=False):
     pass
 
 
+# Steps.
+
+
 class Task(Struct, gc=False):
     rank: int
     variables: dict[bytes, bytes]
@@ -19,6 +23,16 @@ class Task(Struct, gc=False):
     stdin: bytes | None
     stdout: bytes | None
     stderr: bytes | None
+
+
+class Tenant(Struct, gc=False):
+    """Who a step runs as in a multi-user cluster, and what its job may use on the node."""
+
+    uid: int
+    gid: int
+    cpus: int
+    memory_mb: int
+    wants_tmp: bool
 
 
 class Timing(Message):
@@ -35,22 +49,24 @@ class Launch(Message, omit_defaults=False):
     mark: str  # unique to this step, among all clusters
     node: str
     argv: tuple[bytes, ...]
-    script: bytes | None
-    directory: bytes
     environment: bytes
     search_path: bytes
-    umask: int
-    limits: bytes
     tasks: list[Task]
-    append: bool
-    label: bool
-    unbuffered: bool
-    terminal: tuple[int, int] | None
-    kill_on_bad_exit: bool
     timing: Timing
     kill_after_s: int
-    gpus: tuple[int, ...]
-    gpu_locks: list[str]  # the leading step holds these against other clusters on the machine
+    script: bytes | None = None
+    directory: bytes = b"/"
+    umask: int = 0o022
+    limits: bytes = b""
+    append: bool = True
+    label: bool = False
+    unbuffered: bool = False
+    terminal: tuple[int, int] | None = None
+    kill_on_bad_exit: bool = False
+    gpus: tuple[int, ...] = ()
+    gpu_locks: tuple[str, ...] = ()  # The leading step holds these against other clusters.
+    tenant: Tenant | None = None  # Without one, it runs as the agent does.
+    world: tuple[int, ...] = ()  # the tasks on each of the step's nodes, if it serves PMI
 
 
 class Signal(Message):
@@ -68,10 +84,22 @@ class Stop(Message):
     unattended: bool = False  # srun is gone, so nobody will take the remaining output
 
 
+class Exited(Message):
+    step: StepId
+    exit: Exit
+
+
 class Forget(Message):
     """The exit is on the controller's disk, so the node need not keep it."""
 
     step: StepId
+
+
+class Vacate(Message):
+    """A run is over, so its control groups and temporary folder can go."""
+
+    job: int
+    attempt: int
 
 
 class Packet(Message):
@@ -81,17 +109,29 @@ class Packet(Message):
     data: bytes
 
 
+# The node itself. An empty batch of reports is its heartbeat.
+
+
+class Join(Message):
+    """Sent with a token's key, to enrol the node's own."""
+
+    name: str
+    key: str
+
+
+class Joined(Message):
+    problem: str = ""
+    role: Role = Role.COMPUTE
+    multi_user: bool = False
+
+
+class Configure(Message):
+    heartbeat_s: float
+    required_mounts: tuple[str, ...] = ()
+
+
 class Welcome(Message):
     """Asks for the agent's inventory."""
-
-
-class Exited(Message):
-    step: StepId
-    exit: Exit
-
-
-class Condition(Message):
-    health: Health
 
 
 class Inventory(Message):
@@ -100,10 +140,58 @@ class Inventory(Message):
     running: list[StepId]
     exited: list[Exited]
     pid: int = 0
+    tenants: list[tuple[int, int]] = []
 
 
-Order = Launch | Signal | Stop | Timing | Forget | Packet | Welcome
-Report = Inventory | Exited | Condition | Packet
+class Admitted(Message):
+    """The inventory is on the controller's disk, and the node can take work."""
+
+
+class Revoked(Message):
+    """The node has been removed from the cluster."""
+
+
+class Condition(Message):
+    health: Health
+
+
+class Examine(Message):
+    uids: list[int]
+
+
+class Examined(Message):
+    time: float
+    names: dict[int, str]  # of those users that the node knows
+
+
+# Commands that an agent forwards from its own host.
+
+
+class Open(Message):
+    tunnel: int
+    uid: int
+    gid: int
+
+
+class Data(Message):
+    tunnel: int
+    data: bytes  # Empty closes it.
+
+
+class Credit(Message):
+    """So many bytes have been passed on, and as many more may be sent."""
+
+    tunnel: int
+    size: int
+
+
+TUNNEL_WINDOW_BYTES = 2**21
+
+StepOrder = Launch | Signal | Stop | Timing | Forget | Packet
+Order = (
+    StepOrder | Vacate | Joined | Configure | Welcome | Admitted | Revoked | Examine | Data | Credit
+)
+Report = Inventory | Exited | Condition | Packet | Join | Examined | Open | Data | Credit
 
 
 class Orders(Struct, array_like=True):
@@ -115,3 +203,10 @@ class Orders(Struct, array_like=True):
 class Reports(Struct, array_like=True):
     version: int
     messages: list[Report]
+
+
+class Envelope(Struct, array_like=True):
+    """What any version of either can be read as."""
+
+    version: int
+    rest: Raw

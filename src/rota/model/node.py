@@ -3,11 +3,15 @@
 from rota.model.job import Record
 from rota.model.spec import Value
 
+PRIVATE_TMP_PREFIX = "/tmp/rota-job-"
+
 
 class Gpu(Value, frozen=True):
     index: int  # in PCI order, as CUDA_VISIBLE_DEVICES counts them
     type: str = ""
     uuid: str = ""  # empty for the made-up devices of a test cluster
+    minor: int | None = None  # of its device file
+    bus: tuple[int, ...] = ()
 
 
 class Machine(Value, frozen=True):
@@ -20,6 +24,13 @@ class Machine(Value, frozen=True):
     system: str = ""
     boot_id: str = ""
     booted_at: float = 0.0
+    version: str = ""
+    home: bytes = b""  # its ROTA_HOME
+    # In a multi-user cluster:
+    has_tenants: bool = False
+    enforces: tuple[str, ...] = ()  # the cgroup controllers that it can use
+    only_uid: int | None = None  # if its agent is not root
+    refuses_root: bool = False
 
 
 class Drain(Value, frozen=True):
@@ -31,6 +42,7 @@ class Drain(Value, frozen=True):
 class Node(Record):
     machine: Machine
     drain: Drain | None = None
+    is_removed: bool = False  # It goes once its last job has let go of it.
 
 
 class Health(Value, frozen=True):

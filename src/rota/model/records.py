@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from rota.model.chore import Chore
 from rota.model.job import Event, Job, Step, StepId
+from rota.model.membership import Invitation, Member
 from rota.model.node import Node
 from rota.model.spec import Value
 
@@ -12,6 +14,15 @@ from rota.model.spec import Value
 class QueueState(Value, frozen=True):
     enabled: bool = True  # It accepts jobs.
     started: bool = True  # It starts them.
+
+
+NAMED_TABLES = {
+    "nodes": Node,
+    "queues": QueueState,
+    "members": Member,
+    "invitations": Invitation,
+    "chores": Chore,
+}
 
 
 class Snapshot(NamedTuple):
@@ -22,6 +33,9 @@ class Snapshot(NamedTuple):
     jobs: Sequence[Job] = ()
     steps: Sequence[Step] = ()
     queues: Mapping[str, QueueState] = {}
+    members: Mapping[str, Member] = {}
+    invitations: Mapping[str, Invitation] = {}
+    chores: Sequence[Chore] = ()
 
 
 @dataclass(slots=True)
@@ -33,7 +47,15 @@ class Changes:
     steps: dict[StepId, Step] = field(default_factory=dict)
     nodes: dict[str, Node | None] = field(default_factory=dict)  # None removes the node
     queues: dict[str, QueueState] = field(default_factory=dict)
+    members: dict[str, Member | None] = field(default_factory=dict)
+    invitations: dict[str, Invitation | None] = field(default_factory=dict)
+    chores: dict[StepId, Chore | None] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
 
+    @property
+    def named(self) -> dict[str, Mapping[Any, object]]:
+        """The small tables, whose records go by a name."""
+        return {table: getattr(self, table) for table in NAMED_TABLES}
+
     def __bool__(self) -> bool:
-        return bool(self.jobs or self.steps or self.nodes or self.queues or self.events)
+        return bool(self.jobs or self.steps or self.events or any(self.named.values()))

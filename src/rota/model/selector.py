@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
-from rota.model.job import BATCH_STEP, Job
+from rota.model.job import STEP_NAMES, Job
 
 MAX_SCATTERED = 100_000  # Each can split a run of the array's indexes in two.
 
 _SELECTOR = re.compile(
-    r"0*([1-9][0-9]{0,14})(?:_(?:\*|([0-9]+|\[[-0-9,:]+(?:%[0-9]+)?\])))?(?:\.([0-9]{1,9}|batch))?"
+    r"0*([1-9][0-9]{0,14})(?:_(?:\*|([0-9]+|\[[-0-9,:]+(?:%[0-9]+)?\])))?(?:\.([0-9]{1,9}|batch|extern))?"
 )
 
 
@@ -28,7 +28,8 @@ class Selector(NamedTuple):
         if tasks and sum(len(run) for run in tasks.ranges() if run.step > 1) > MAX_SCATTERED:
             problem = f"{text!r} picks out more than {MAX_SCATTERED} separate tasks"
             raise Refused(problem, "name the whole array, or a range without a step", Code.ARRAY)
-        step = BATCH_STEP if match[3] == "batch" else int(match[3]) if match[3] else None
+        named = {name: number for number, name in STEP_NAMES.items()}
+        step = named.get(match[3]) or int(match[3]) if match[3] else None
         return cls(int(match[1]), tasks, step)
 
     def matches(self, job: Job) -> bool:
@@ -48,7 +49,7 @@ class Selector(NamedTuple):
 
 
 def step_suffix(number: int | None) -> str:
-    return "" if number is None else ".batch" if number == BATCH_STEP else f".{number}"
+    return "" if number is None else f".{STEP_NAMES.get(number, number)}"
 
 
 def split_list(text: str) -> list[str]:

@@ -62,6 +62,7 @@ class Program(Value, frozen=True):
     unbuffered: bool = False
     terminal: tuple[int, int] | None = None  # rows and columns
     kill_on_bad_exit: bool = False
+    serves_pmi: bool = False
 
 
 class Array(Value, frozen=True):
@@ -92,6 +93,8 @@ class Spec(Value, frozen=True):
     begin_at: float | None = None
     nice: int = 0
     requeue: bool = True
+    is_allocation: bool = False  # salloc's: it runs nothing of its own
+    is_detached: bool = False  # and no command waits for it
     cancel_if_doomed: bool = False
     early_signal: EarlySignal | None = None
     array: Array | None = None

@@ -1,6 +1,7 @@
 """All of Slurm's commands that Rota has."""
 
 from rota.slurm.sacct import SACCT
+from rota.slurm.salloc import SALLOC
 from rota.slurm.sbatch import SBATCH
 from rota.slurm.scancel import SCANCEL
 from rota.slurm.scontrol import SCONTROL
@@ -8,4 +9,4 @@ from rota.slurm.sinfo import SINFO
 from rota.slurm.squeue import SQUEUE
 from rota.slurm.srun import SRUN
 
-SLURM_COMMANDS = [SBATCH, SRUN, SQUEUE, SCANCEL, SINFO, SACCT, SCONTROL]
+SLURM_COMMANDS = [SBATCH, SRUN, SALLOC, SQUEUE, SCANCEL, SINFO, SACCT, SCONTROL]

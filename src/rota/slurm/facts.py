@@ -2,7 +2,7 @@
 
 import grp
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from rota.engine.scheduling.shape import Demand, Shape
 from rota.model import filenames, hostlist
 from rota.model.errors import Refused
 from rota.model.indexes import Indexes
-from rota.model.job import BATCH_STEP, Job, Run, Share, State, Step
+from rota.model.job import STEP_NAMES, Job, Run, Share, State, Step
 from rota.model.selector import Selector, step_suffix
 from rota.model.units import format_memory
 from rota.slurm.clock import Clock
@@ -51,8 +51,17 @@ class Listing:
 
     def __init__(self, call: Call, cluster: Cluster) -> None:
         self.cluster, self.environment = cluster, call.environment
+        self.reader = None if call.is_admin else call.uid
         self.clock = Clock(call.environment)
         self.reasons, self.forecasts = Reasons(cluster), call.service.forecasts
+
+    @cached_property
+    def housekeeping(self) -> dict[int, list[str]]:
+        """The nodes that are still held after each job."""
+        held: dict[int, list[str]] = {}
+        for chore in (chore for chore in self.cluster.chores.values() if chore.held):
+            held.setdefault(chore.id.job, []).extend(share.node for share in chore.held)
+        return held
 
     def current_jobs(self, selectors: list[Selector] | None = None) -> list[Job]:
         """Live and just-finished jobs. Arrays are copied: their tasks split off as we print."""
@@ -113,7 +122,7 @@ class Facts:
     def name(self) -> str:
         if self.step and self.step.spec:
             return self.step.spec.name
-        return "batch" if self.step and self.spec.is_batch else self.spec.name
+        return STEP_NAMES.get(self.step.id.number if self.step else 0, self.spec.name)
 
     @property
     def queue(self) -> str:
@@ -157,7 +166,7 @@ class Facts:
 
     @property
     def task_count(self) -> int:
-        if self.step and self.step.id.number == BATCH_STEP:
+        if self.step and self.step.id.number < 0:
             return 1
         return sum(share.tasks for share in self.shares) or self._shape.tasks
 
@@ -275,7 +284,13 @@ class Facts:
 
     @property
     def command(self) -> str:
-        return " ".join(map(decode, self.spec.program.argv))
+        argv = () if self.spec.is_allocation else self.spec.program.argv
+        return " ".join(map(decode, argv if self.is_own else argv[:1]))
+
+    @property
+    def is_own(self) -> bool:
+        """Arguments may hold a script or secrets, so others do not see them."""
+        return self.listing.reader in (None, self.spec.uid)
 
     @property
     def directory(self) -> str:

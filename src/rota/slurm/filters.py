@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from rota.controller.call import Call
 from rota.model.errors import Code, Refused
-from rota.model.job import ACTIVE, BATCH_STEP, Job
+from rota.model.job import ACTIVE, Job
 from rota.model.selector import Selector
 from rota.slurm.command import Arguments, Failure
 from rota.slurm.facts import Facts, Listing
@@ -51,7 +51,7 @@ def running_steps(listing: Listing, jobs: list[Job], named: list[Selector] | Non
     rows = []
     for job in (job for job in jobs if job.state in ACTIVE):
         numbers, steps = step_numbers(named, job), listing.cluster.steps[job.id]
-        for number in sorted(steps, key=lambda number: (number == BATCH_STEP, number)):
+        for number in sorted(steps, key=lambda number: (number < 0, number)):
             if numbers & {None, number}:
                 rows.append(Facts(listing, job, step=steps[number]))
     return rows

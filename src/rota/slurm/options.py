@@ -92,7 +92,8 @@ STEP = [
     Option("-I --immediate[=SECONDS]", "give up unless it starts within this time", natural),
     Option("--jobid=ID", "run inside this job", positive),
     Option("--overlap", "share the job's CPUs with its other steps", variables="SLURM_OVERLAP"),
-    Option("--mpi=TYPE", parse=one_of("none", "openmpi", "list"), variables="SLURM_MPI_TYPE"),
+    Option("--mpi=none|pmi", "whether to serve PMI, which MPICH needs (pmi)",
+           one_of("none", "openmpi", "pmi", "pmi1", "pmi2", "list"), "SLURM_MPI_TYPE"),
 ]
 # fmt: on
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rota.model.job import Cause, Exit, Job, Run, State, Step
+from rota.model.job import EXTERN_STEP, Cause, Exit, Job, Run, State, Step
 from rota.model.units import format_memory
 from rota.slurm.clock import cpu_duration, long_duration
 from rota.slurm.facts import Facts, Listing, exit_text, group_name
@@ -32,6 +32,10 @@ class Row(Facts):
         if self.step:
             if self.step.ended_at is None:
                 return State.RUNNING
+            if self.step.id.number == EXTERN_STEP:
+                return State.COMPLETED
+            if any(exit.cause is Cause.OUT_OF_MEMORY for exit in self.exits):
+                return State.OUT_OF_MEMORY
             unnatural = any(exit.cause is Cause.TIMED_OUT for exit in self.exits)
             if self.code < 0 or unnatural or self.step.stopping:
                 return State.CANCELLED
@@ -109,7 +113,7 @@ def _limit_minutes(row: Row) -> object:
 
 def _submit_line(row: Row) -> str:
     spec = row.step.spec if row.step else row.spec
-    return spec.submit_line if spec else ""
+    return spec.submit_line if spec and row.is_own else ""
 
 
 # fmt: off

@@ -66,7 +66,7 @@ async def scancel(call: Call, args: Arguments) -> int:
                 act(None, cluster, job)
         return [job.label for job in jobs if "verbose" in args], []
 
-    named, failures = await call.service.change(cancel)
+    named, failures = await call.change(cancel)
     if "verbose" in args:
         verb = "Terminating" if number is None else f"Signal {number} to"
         call.warn(*(f"scancel: {verb} job {name}" for name in named))

@@ -48,11 +48,16 @@ def _on_jobs(batch: Batch, postscript: str = "") -> Verb:
 
 
 async def _hold(call: Call, args: Arguments, words: list[str]) -> None:
-    by = HELD_BY_ADMIN if call.uid == 0 else HELD_BY_USER
+    by = (
+        HELD_BY_ADMIN
+        if call.is_admin and (call.uid == 0 or call.service.multi_user)
+        else HELD_BY_USER
+    )
     await _on_jobs(each(partial(control.hold, by=by)), _HOLD_FAILED)(call, args, words)
 
 
 async def _reconfigure(call: Call, _args: Arguments, _words: list[str]) -> None:
+    call.require_admin("reload the configuration")
     await call.service.reload()
 
 

@@ -21,7 +21,6 @@ from rota.slurm import values
 from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
 from rota.slurm.sinfo import QUEUE_STATES
-from rota.slurm.submission import user_of
 from rota.slurm.values import label
 
 Fields = dict[str, Any]
@@ -108,7 +107,7 @@ async def act_on_jobs(call: Call, texts: list[str], batch: Batch, postscript: st
             selectors.append(Selector.parse(text))
         except Refused:
             failures.append((text, Refused("", code=Code.UNKNOWN_JOB)))
-    refusals = await call.service.change(lambda cluster: batch(cluster, selectors))
+    refusals = await call.change(lambda cluster: batch(cluster, selectors))
     failures += [(str(selector), why) for selector, why in refusals]
     lines = []
     for name, refusal in failures:
@@ -165,7 +164,7 @@ async def _update_jobs(call: Call, args: Arguments, words: list[str]) -> None:
         if "Dependency" in pairs:
             cluster.recall(finished)
         new_dependency = [dependency] if "Dependency" in pairs else []
-        control.update(cluster, job, changes, priority, new_dependency, call.is_admin)
+        control.update(cluster, job, changes, priority, new_dependency)
 
     await act_on_jobs(call, split_list(pairs["JobId"]), each(update))
 
@@ -185,9 +184,9 @@ async def _update_nodes(call: Call, _args: Arguments, words: list[str]) -> None:
             raise Failure(
                 "You must specify a reason when DOWNING or DRAINING a node. Request denied"
             )
-        drain = Drain(label(pairs["Reason"]), user_of(call.uid).pw_name, time.time())
+        drain = Drain(label(pairs["Reason"]), call.account.pw_name, time.time())
     names = hostlist.expand(pairs["NodeName"])
-    await call.service.change(partial(nodes.set_drain, names=names, drain=drain))
+    await call.change(partial(nodes.set_drain, names=names, drain=drain))
 
 
 async def _update_queue(call: Call, args: Arguments, words: list[str]) -> None:
@@ -204,7 +203,7 @@ async def _update_queue(call: Call, args: Arguments, words: list[str]) -> None:
             f"Acceptable State values are {', '.join(QUEUE_STATES)}",
         )
     switches = asdict(QUEUE_STATES[state])
-    await call.service.change(
+    await call.change(
         partial(control.set_queue_state, names=[pairs["PartitionName"]], switches=switches)
     )
 

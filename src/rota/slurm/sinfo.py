@@ -24,13 +24,14 @@ _STATES = {
     "down": "down",
     "draining": "drng",
     "drained": "drain",
+    "completing": "comp",
     "mixed": "mix",
     "allocated": "alloc",
     "idle": "idle",
 }
 # Tools also filter on states that Rota's nodes never have.
 _OTHER_STATES = """
-    all cloud comp completing fail future maint no_respond perfctrs planned plnd power_down
+    all cloud fail future maint no_respond perfctrs planned plnd power_down
     powered_down powering_down powering_up reboot reserved resv unk unknown
 """
 QUEUE_STATES = {
@@ -62,7 +63,9 @@ def outage(host: Host) -> str:
     """Why the node takes no work, if it does not."""
     if host.node.drain:
         return host.node.drain.reason
-    return host.health.fault if host.online else "Not responding"
+    if host.is_excluded:
+        return "Excluded by the configuration"
+    return host.health.fault if host.responds else "Not responding"
 
 
 def load_state(host: Host) -> str:
@@ -71,14 +74,17 @@ def load_state(host: Host) -> str:
 
 
 def state(host: Host) -> str:
-    if host.node.drain or (host.online and host.health.fault):
+    if host.node.drain or host.is_excluded or (host.online and host.health.fault):
         return "draining" if host.shares else "drained"
+    if host.is_cleaning:
+        return "completing"
     return load_state(host) if host.online or host.shares else "down"
 
 
 def flagged_state(host: Host) -> str:
     flags = ["DOWN" if state(host) == "down" else load_state(host).upper()]
-    flags += ["DRAIN"] * state(host).startswith("drain") + ["NOT_RESPONDING"] * (not host.online)
+    flags += ["DRAIN"] * state(host).startswith("drain") + ["NOT_RESPONDING"] * (not host.responds)
+    flags += ["COMPLETING"] * host.is_cleaning
     return "+".join(flags)
 
 
@@ -118,7 +124,7 @@ class Group(NamedTuple):
     def node_counts(self) -> tuple[int, int, int]:
         """Allocated, idle and other."""
         busy = sum(bool(host.shares) for host in self.hosts)
-        idle = sum(state(host) == "idle" for host in self.hosts)
+        idle = sum(state(host) == "idle" and host.responds for host in self.hosts)
         return busy, idle, len(self.hosts) - busy - idle
 
     def cpu_counts(self) -> tuple[int, int, int]:
@@ -138,7 +144,7 @@ def _slashed(*counts: int) -> str:
 
 
 def _marked(host: Host, text: str) -> str:
-    return text if host.online else f"{text}*"
+    return text if host.responds else f"{text}*"
 
 
 def _queue(group: Group) -> str:
@@ -208,12 +214,12 @@ def _is_wanted(host: Host, args: Arguments) -> bool:
     own = state(host)
     words = {"all", own, _STATES[own], load_state(host), _STATES[load_state(host)]}
     words |= {"drain"} if own.startswith("drain") else set()
-    words |= set() if host.online else {"no_respond"}
+    words |= set() if host.responds else {"no_respond"}
     return (
         host.name in args.get("nodes", (host.name,))
         and not words.isdisjoint(map(str.lower, args.get("states", ["all"])))
         and (bool(outage(host)) or "list-reasons" not in args)
-        and ("dead" if host.online else "responding") not in args
+        and ("dead" if host.responds else "responding") not in args
     )
 
 

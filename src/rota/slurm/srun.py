@@ -6,7 +6,7 @@ import signal
 from collections import defaultdict
 from functools import partial
 
-from rota.controller.attendance import abandon, attend
+from rota.controller.attendance import attend, attending, require_own
 from rota.controller.call import Call
 from rota.engine import steps
 from rota.engine.cluster import Cluster
@@ -29,22 +29,16 @@ _STEP_ERRORS = SLURM_ERRORS | {Code.NEVER_FITS: "More processors requested than 
 
 async def srun(call: Call, args: Arguments) -> int:
     if args.get("mpi") == "list":
-        call.say("MPI plugin types are...", "        none")
+        call.say("MPI plugin types are...", "        none", "        pmi")
         return 0
     if not args.operands:
         raise Failure(f"{args.command.program}: fatal: No command given to execute.")
-    service, host_job = call.service, _enclosing_job(call, args)
+    host_job = _enclosing_job(call, args)
     args = Arguments(args.command, _inherited(call, args, host_job) | args, args.operands)
-    service.attendants.add(call.key)
-    try:
+    with attending(call, host_job):
         if "test-only" in args or not host_job:
             return await _run_job(call, args)
         return await _run_step(call, args, host_job)
-    except (asyncio.CancelledError, Failure):
-        service.post(partial(abandon, call.key, host_job))
-        raise
-    finally:
-        service.attendants.discard(call.key)
 
 
 def _enclosing_job(call: Call, args: Arguments) -> int | None:
@@ -81,12 +75,13 @@ def _program(submission: Submission) -> Program:
         label="label" in args,
         unbuffered="unbuffered" in args,
         terminal=(rows, columns) if "pty" in args else None,
+        serves_pmi=args.get("mpi", "pmi").startswith("pmi"),
         kill_on_bad_exit=args.get("kill-on-bad-exit", False),
     )
 
 
 async def _run_job(call: Call, args: Arguments) -> int:
-    service, name = call.service, args.command.program
+    service = call.service
     if call.token:
         job_id = int(call.token)
     else:
@@ -102,41 +97,55 @@ async def _run_job(call: Call, args: Arguments) -> int:
             job_id = (await submission.submit(spec)).id
         await call.persist(job_id)
 
-    def has_left_queue(cluster: Cluster) -> bool:
-        return job_id not in cluster.jobs or cluster.jobs[job_id].state is not State.PENDING
-
-    # A node may decline the job, which then waits again.
     while service.cluster.is_live(job_id):
-        waiting = service.until(job_id, has_left_queue)
-        if "immediate" in args:
-            try:
-                await asyncio.wait_for(waiting, max(0.1, args["immediate"]))
-            except TimeoutError:
-                raise args.command.error(f"{_FAILED}: {_BUSY}") from None
-        elif has_left_queue(service.cluster) or call.token or "quiet" in args:
-            await waiting
-        else:
-            call.warn(f"{name}: job {job_id} queued and waiting for resources")
-            call.send_now()
-            await waiting
-            if service.cluster.is_live(job_id):
-                call.warn(f"{name}: job {job_id} has been allocated resources")
-        if step := service.cluster.steps.get(job_id, {}).get(0):
+        queued = f"job {job_id} queued and waiting for resources"
+        if step := await await_start(call, args, job_id, 0, _FAILED, queued):
             await attend(call, step, service.cluster.jobs[job_id].spec.program)
         await service.until(job_id, lambda cluster: not _is_completing(cluster, job_id))
 
+    require_own(call, job_id)
     (job,) = await service.stored_jobs([job_id])
-    ran = [
-        s
-        for s in await service.stored_steps(job_id)
-        if job.run and s.id[1:] == (job.run.attempt, 0)
-    ]
+    stored = await service.stored_steps(job_id)
+    ran = [step for step in stored if job.run and step.id[1:] == (job.run.attempt, 0)]
     if not ran:
-        raise args.command.error(
-            f"Job allocation {job_id} has been revoked", *filter(None, [job.detail])
-        )
-    status = _report(call, args, ran[0])
-    return status or int(job.state is not State.COMPLETED)
+        raise await revoked(call, args, job_id)
+    return _report(call, args, ran[0]) or int(job.state is not State.COMPLETED)
+
+
+async def await_start(
+    call: Call, args: Arguments, job_id: int, number: int, failed: str, *announcements: str
+) -> Step | None:
+    """The job's leading step once it has been launched, or None if the job ended instead."""
+    service, name = call.service, args.command.program
+    require_own(call, job_id)
+
+    def leading_step(cluster: Cluster) -> Step | None:
+        return cluster.steps.get(job_id, {}).get(number)
+
+    def is_waiting(cluster: Cluster) -> bool:
+        return job_id in cluster.jobs and cluster.jobs[job_id].state is State.PENDING
+
+    announces = is_waiting(service.cluster) and not call.token and "quiet" not in args
+    if "immediate" in args:
+        try:
+            wait_s = max(0.1, args["immediate"])
+            await asyncio.wait_for(service.until(job_id, lambda c: not is_waiting(c)), wait_s)
+        except TimeoutError:
+            raise args.command.error(f"{failed}: {_BUSY}") from None
+    elif announces:
+        call.warn(*(f"{name}: {line}" for line in announcements))
+        call.send_now()
+    await service.until(
+        job_id, lambda cluster: leading_step(cluster) or not cluster.is_live(job_id)
+    )
+    if announces and leading_step(service.cluster):
+        call.warn(f"{name}: job {job_id} has been allocated resources")
+    return leading_step(service.cluster)
+
+
+async def revoked(call: Call, args: Arguments, job_id: int) -> Failure:
+    details = [job.detail for job in await call.service.stored_jobs([job_id]) if job.detail]
+    return args.command.error(f"Job allocation {job_id} has been revoked", *details)
 
 
 def _is_completing(cluster: Cluster, job_id: int) -> bool:
@@ -190,7 +199,7 @@ async def _create_step(call: Call, args: Arguments, job_id: int) -> Step:
     )
     create, name = partial(steps.create, job_id=job_id, spec=spec), args.command.program
     has_waited = False
-    while not (step := await service.change(create, submission.blobs)):
+    while not (step := await call.change(create, submission.blobs)):
         if "immediate" in args:
             raise args.command.error(f"Unable to create step for job {job_id}: {_BUSY}")
         if not has_waited and "quiet" not in args:
@@ -209,7 +218,9 @@ def _report(call: Call, args: Arguments, step: Step) -> int:
     name, rank, lines = args.command.program, 0, []
     for share in step.shares:
         exit = step.exits[share.node]
-        if exit.cause not in (Cause.EXITED, Cause.TIMED_OUT, Cause.LAUNCH_FAILED):
+        if exit.cause not in (Cause.EXITED, Cause.TIMED_OUT) and (
+            exit.cause is not Cause.LAUNCH_FAILED or exit.codes == (1,)
+        ):
             lines.append(
                 f"{name}: error: {share.node}: {exit.detail or 'the step was not started'}"
             )

@@ -1,19 +1,17 @@
 """From the options of sbatch or srun to a job for the engine."""
 
 import os.path
-import pwd
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
 from msgspec.msgpack import encode as pack
 from msgspec.structs import replace
 
-from rota.client.home import short_hostname
 from rota.controller.call import Call, encode
 from rota.controller.environment import DESCRIPTIVE_PREFIXES
+from rota.controller.launch import SYSTEM_PATH
 from rota.engine import admission, forecast, turn
 from rota.engine.cluster import Cluster
 from rota.model import hostlist
@@ -30,16 +28,6 @@ from rota.slurm.getopt import BadValue, Option
 from rota.slurm.values import MAX_LABEL, label
 from rota.store.store import digest
 from rota.wire.relay import Field
-
-_LOGIN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-
-@lru_cache(maxsize=1024)
-def user_of(uid: int) -> pwd.struct_passwd:
-    try:
-        return pwd.getpwuid(uid)
-    except KeyError:
-        return pwd.struct_passwd((str(uid), "", uid, uid, "", "/", "/bin/sh"))
 
 
 @contextmanager
@@ -167,9 +155,9 @@ class Submission:
         export = self.args.get("export") or "ALL"
         items = [encode(item) for item in re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", export)]
         if not any(item.upper() == b"ALL" for item in items):
-            user = user_of(self.call.uid)
+            user = self.call.account
             login = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
-            login |= {"SHELL": user.pw_shell, "PATH": _LOGIN_PATH, "SLURM_GET_USER_ENV": "1"}
+            login |= {"SHELL": user.pw_shell, "PATH": SYSTEM_PATH, "SLURM_GET_USER_ENV": "1"}
             names = set(items)
             kept = [e for e in entries if e.startswith(b"SLURM_") or e.partition(b"=")[0] in names]
             entries = [encode(f"{name}={value}") for name, value in login.items()] + kept
@@ -191,7 +179,7 @@ class Submission:
             raise BadValue(Option("--begin"), args["begin"], refusal) from None
         return Spec(
             name=args.get("job-name") or label(name),
-            user=user_of(call.uid).pw_name,
+            user=call.account.pw_name,
             uid=call.uid,
             gid=call.gid,
             request=request,
@@ -207,12 +195,12 @@ class Submission:
             qos=args.get("qos") or None,
             wckey=args.get("wckey") or None,
             comment=args.get("comment") or None,
-            submit_host=short_hostname(),
+            submit_host=call.caller.host,
             submit_line=self.command_line,
         )
 
     async def submit(self, spec: Spec) -> Job:
-        return await self.call.service.change(await self._admission(spec), self.blobs)
+        return await self.call.change(await self._admission(spec), self.blobs)
 
     async def _admission(self, spec: Spec) -> Callable[[Cluster], Job]:
         args, indexes = self.args, None
@@ -239,7 +227,6 @@ class Submission:
                 dependency=dependency,
                 held="hold" in args or args.get("priority") == 0,
                 priority=args.get("priority"),
-                by_admin=self.call.is_admin,
             )
 
         return submit

@@ -22,6 +22,9 @@ MIGRATIONS = [
 
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE queues (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE members (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE invitations (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE chores (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
 
     CREATE TABLE jobs (

@@ -4,18 +4,17 @@ from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
 from pathlib import Path
+from typing import Any
 
-from msgspec.msgpack import Decoder, Encoder
+from msgspec.msgpack import Decoder, Encoder, decode
 
 from rota.model.job import Job, Step
-from rota.model.node import Node
-from rota.model.records import Changes, QueueState, Snapshot
+from rota.model.records import NAMED_TABLES, Changes, Snapshot
 from rota.store.connection import connect
 from rota.store.schema import migrate
 
 encode = Encoder().encode
 decode_job, decode_step = Decoder(Job).decode, Decoder(Step).decode
-_decode_node, _decode_queue = Decoder(Node).decode, Decoder(QueueState).decode
 
 # Tasks that did not succeed are needed for as long as their array is.
 _CURRENT_JOBS = """
@@ -63,12 +62,21 @@ class Store:
     def load(self, finished_since: float) -> Snapshot:
         query = self._db.execute
         steps = (decode_step(record) for (record,) in query(_STEPS_OF_RUNNING_JOBS))
+        named: dict[str, dict[str, Any]] = {
+            table: {
+                name: decode(record, type=kind) for name, record in query(f"SELECT * FROM {table}")
+            }
+            for table, kind in NAMED_TABLES.items()
+        }
         return Snapshot(
             query("SELECT next_job FROM cluster").fetchone()[0],
-            [_decode_node(record) for (record,) in query("SELECT record FROM nodes")],
+            list(named["nodes"].values()),
             [decode_job(record) for (record,) in query(_CURRENT_JOBS, (finished_since,))],
             [step for step in steps if step.ended_at is None],
-            {name: _decode_queue(record) for name, record in query("SELECT * FROM queues")},
+            named["queues"],
+            named["members"],
+            named["invitations"],
+            list(named["chores"].values()),
         )
 
     def commit(self, changes: Changes, blobs: Mapping[bytes, bytes]) -> None:
@@ -100,8 +108,9 @@ class Store:
                 "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
                 [(job, sequence, *rest) for sequence, (job, *rest) in events],
             )
-            for table, records in (("nodes", changes.nodes), ("queues", changes.queues)):
-                for name, record in records.items():
+            for table, records in changes.named.items():
+                for key, record in records.items():
+                    name = key if isinstance(key, str) else ".".join(map(str, key))
                     db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
                     if record:
                         db.execute(f"INSERT INTO {table} VALUES (?, ?)", (name, encode(record)))

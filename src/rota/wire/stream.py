@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-STDIN, STDOUT, STDERR, RESIZE, _ACK, _RESEND = range(6)
+STDIN, STDOUT, STDERR, RESIZE, BARRIER, _ACK, _RESEND = range(7)
 
 CHUNK_BYTES = 2**16
 _WINDOW_BYTES = 2**20

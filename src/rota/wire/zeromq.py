@@ -9,16 +9,29 @@ _EVENTS, _POLLIN, _SNDMORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE |
 _NOBLOCK = int(zmq.NOBLOCK)
 
 
-class Endpoint:
-    """Calls `on_message` with the parts of each message."""
+def _sender_key(frame: zmq.Frame) -> str:
+    """Empty on a connection without encryption."""
+    try:
+        return str(frame.get("User-Id"))
+    except zmq.ZMQError:
+        return ""
 
-    def __init__(self, kind: int | zmq.SyncSocket, on_message: Callable[..., None]) -> None:
+
+class Endpoint:
+    """Calls `on_message` with the parts of each message and then, if asked, its sender's key."""
+
+    def __init__(
+        self,
+        kind: int | zmq.SyncSocket,
+        on_message: Callable[..., None],
+        names_sender: bool = False,
+    ) -> None:
         self.socket = zmq.Context.instance().socket(kind) if isinstance(kind, int) else kind
         # Never drop or block: each sender bounds what it has in flight.
         self.socket.hwm = self.socket.linger = 0
         # Each connection starts afresh, with no messages left over from the last.
         self.socket.immediate = True
-        self._on_message = on_message
+        self._on_message, self._names_sender = on_message, names_sender
         self._loop = asyncio.get_running_loop()
         self._fd = self.socket.fileno()
         self._loop.add_reader(self._fd, self._drain)
@@ -44,7 +57,11 @@ class Endpoint:
         socket = self.socket
         try:
             while not socket.closed and socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
-                self._on_message(*socket.recv_multipart())
+                if self._names_sender:
+                    route, *_, body = socket.recv_multipart(copy=False)
+                    self._on_message(route.bytes, body.bytes, _sender_key(body))
+                else:
+                    self._on_message(*socket.recv_multipart())
         except Exception:
             self._loop.call_soon(self._drain)
             raise

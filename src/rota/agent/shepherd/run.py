@@ -9,6 +9,7 @@ import time
 from types import SimpleNamespace
 
 from rota.agent.shepherd import processes
+from rota.agent.shepherd.confinement import Confinement
 from rota.agent.shepherd.spawn import LaunchError, Spawner
 from rota.agent.shepherd.streams import Streams
 from rota.wire import spool
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 _NEVER = float("inf")
 _KILL_AGAIN_S = 0.05
-_FILES_PER_TASK, _OWN_FILES = 5, 32
+_FILES_PER_TASK, _OWN_FILES = 7, 64
+_LEAST_UNKILLABLE_S = 5
 # At shutdown every process gets SIGTERM, in no fixed order. A step that fails soon after its
 # shepherd got one was interrupted, and one that died of it first waits to see if ours follows.
 _SHUTDOWN_S, _SHUTDOWN_LAG_S = 120, 0.3
@@ -33,11 +35,12 @@ class Run:
     def __init__(self, order: dict[str, Any], shepherd: Shepherd) -> None:
         fields: Any = SimpleNamespace(**order)
         self.launch: Launch = fields
-        self.shepherd = shepherd
+        self.shepherd, self.confinement = shepherd, Confinement(order)
         self.record = {
             "step": order["step"],
             "gpus": order["gpus"],
             "mark": order["mark"],
+            "groups": self.confinement.groups,
             "boot": shepherd.boot_id,
             "began": time.clock_gettime(time.CLOCK_BOOTTIME),
         }
@@ -49,7 +52,9 @@ class Run:
         self.gpu_locks: list[_socket.socket] = []
         self.stopping = False
         self.terminated_at = 0.0  # when the shepherd itself got SIGTERM
-        self.ended_at = self.kill_at = self.report_at = self.give_up_at = _NEVER
+        self.ended_at = self.kill_at = self.first_killed_at = self.report_at = self.give_up_at = (
+            _NEVER
+        )
         self._set_timing(order["timing"])
         try:
             self._start()
@@ -78,12 +83,13 @@ class Run:
                 self.exit |= {"cause": "declined", "detail": spool.GPU_TAKEN}
                 return
         shepherd.allow_open_files(_OWN_FILES + _FILES_PER_TASK * len(self.launch.tasks))
-        spawner = Spawner(self.launch, self.record["mark"], shepherd.folder, shepherd.own_limits)
+        spawner = Spawner(self.launch, self.confinement, shepherd.folder, shepherd.own_limits)
         try:
-            spawner.enter_directory()
-            for task in self.launch.tasks:
-                self.codes[spawner.spawn(task, self.streams)] = None  # type: ignore[arg-type]
-                self.streams.close_child_ends()
+            with self.confinement:
+                spawner.enter_directory()
+                for task in self.launch.tasks:
+                    self.codes[spawner.spawn(task, self.streams)] = None  # type: ignore[arg-type]
+                    self.streams.close_child_ends()
         finally:
             os.chdir("/")
             self.streams.close_child_ends()
@@ -152,20 +158,46 @@ class Run:
         """Do what is due, and return the exit once it may be reported."""
         now = time.time()
         if self.report_at == _NEVER:
-            if self._reap(now):
+            if self._reap(now) and not self._gives_up_killing(now):
                 self._keep_time(now)
                 return None
+            self._note_memory()
             self.streams.drain()
             suspect = not self.stopping and _DEATHS_BY_SHUTDOWN.intersection(self.codes.values())
             self.report_at = now + _SHUTDOWN_LAG_S if suspect else now
         if now < self.report_at or not (self.streams.is_flushed or now >= self.give_up_at):
             return None
+        self.exit["aborts"] = bool(self.streams.pmi and self.streams.pmi.has_aborted)
         shutting_down = now - self.terminated_at < _SHUTDOWN_S
         if shutting_down and any(self.codes.values()) and not self.stopping:
             self.exit |= {"cause": "interrupted", "detail": f"node {self.launch.node} shut down"}
         return {"at": self.ended_at, "codes": list(self.codes.values()), **self.exit}
 
+    def _gives_up_killing(self, now: float) -> bool:
+        """A process stuck in a driver must not hold the whole job's share. If it has a GPU, the
+        agent sees that device as in use, and withdraws it alone."""
+        if now - self.first_killed_at < max(_LEAST_UNKILLABLE_S, 2 * self.launch.kill_after_s):
+            return False
+        self.codes = {
+            pid: -signal.SIGKILL if code is None else code for pid, code in self.codes.items()
+        }
+        self.ended_at, self.exit["is_stuck"] = min(self.ended_at, now), True
+        self.streams.complain("error: some processes cannot be killed, and are left behind")
+        return True
+
+    def _note_memory(self) -> None:
+        if "cause" not in self.exit and self.confinement.ran_out_of_memory():
+            self.exit |= {
+                "cause": "out_of_memory",
+                "detail": f"it ran out of memory on {self.launch.node}",
+            }
+            self.streams.complain(
+                "error: Detected an oom-kill event: the job exceeded its memory limit"
+            )
+
     def _keep_time(self, now: float) -> None:
+        if self.streams.pmi and self.streams.pmi.has_aborted and not self.stopping:
+            self.stop(self.launch.kill_after_s, None)
         if not self._is_ending:
             if now >= self.warn_at:
                 self.record["warned_for"], self.warn_at = self.warn_at, _NEVER
@@ -175,7 +207,7 @@ class Run:
                 self._revoke(self.launch.kill_after_s, " DUE TO TIME LIMIT")
         if now >= self.kill_at:
             self.signal(signal.SIGKILL, to_children=True)
-            self.kill_at = now + _KILL_AGAIN_S
+            self.kill_at, self.first_killed_at = now + _KILL_AGAIN_S, min(self.first_killed_at, now)
 
     def _reap(self, now: float) -> bool:
         """Collect the processes that have ended, and say whether any remain."""

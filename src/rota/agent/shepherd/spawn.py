@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 
 from rota.wire import limits, spool
@@ -10,12 +11,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+    from rota.agent.shepherd.confinement import Confinement
     from rota.agent.shepherd.streams import Streams
     from rota.model.messages import Launch
 
 # The exit codes that Slurm gives for the same faults.
 CANNOT_EXECUTE, CANNOT_PREPARE = 2, -53
 _TASK_PID = b"SLURM_TASK_PID"
+_PMI_FD = 50
 
 
 class LaunchError(Exception):
@@ -31,16 +34,24 @@ class LaunchError(Exception):
 class Spawner:
     _last_environment: tuple[bytes, dict[bytes, bytes]] = (b"", {})
 
-    def __init__(self, launch: Launch, mark: str, folder: str, own_limits: bytes) -> None:
-        self.launch = launch
-        self.environment = self._parse(launch.environment) | {spool.MARK.encode(): mark.encode()}
+    def __init__(
+        self, launch: Launch, confinement: Confinement, folder: str, own_limits: bytes
+    ) -> None:
+        self.launch, self.confinement = launch, confinement
+        self.environment = self._parse(launch.environment) | {
+            spool.MARK.encode(): launch.mark.encode()
+        }
         self.argv = list(launch.argv)
         if launch.script is not None:
-            self.argv[:1] = *_interpreter(launch.script), _save(launch.script, folder)
+            self.argv[:1] = (
+                *_interpreter(launch.script),
+                _save(launch.script, folder, confinement.credentials),
+            )
         # posix_spawn is twice as fast as fork, but can set up nothing that needs the child's pid,
-        # a terminal or limits other than ours.
+        # a terminal, or a user or limits other than ours.
         self.must_fork = (
             launch.script is None
+            or confinement.credentials is not None
             or _TASK_PID in launch.script
             or launch.limits not in (own_limits, b"")
         )
@@ -63,12 +74,18 @@ class Spawner:
     def spawn(self, task: dict[str, Any], streams: Streams) -> int:
         files = streams.connect(task)
         environment = self.environment | task["variables"]
+        if streams.pmi:
+            environment |= {
+                b"PMI_RANK": b"%d" % task["rank"],
+                b"PMI_SIZE": b"%d" % streams.pmi.size,
+            }
+        pmi = streams.connect_pmi()
         try:
             if not self.argv[0] or b"\0" in b"".join(self.argv[:2]):
                 raise FileNotFoundError(0, "No such file or directory")
             program = self._find(self.argv[0])
             if self.must_fork:
-                return self._fork(program, environment, files)
+                return self._fork(program, environment, files, pmi)
             actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(files)]
             return os.posix_spawn(
                 program, self.argv, environment, file_actions=actions, setsid=True
@@ -83,23 +100,31 @@ class Spawner:
         if b"/" not in name:
             for folder in self.launch.search_path.split(b":"):
                 path = os.path.join(folder, name)
-                if os.access(path, os.X_OK) and not os.path.isdir(path):
+                if os.access(path, os.X_OK, effective_ids=True) and not os.path.isdir(path):
                     return path
         return name
 
-    def _fork(self, program: bytes, environment: dict[bytes, bytes], files: list[int]) -> int:
+    def _fork(
+        self, program: bytes, environment: dict[bytes, bytes], files: list[int], pmi: int | None
+    ) -> int:
         failure, report = os.pipe()
         with open(failure, "rb", buffering=0) as failures:
             with open(report, "wb", buffering=0):
                 if not (pid := os.fork()):
-                    self._become(program, environment, files, report)
+                    self._become(program, environment, files, pmi, report)
             number = int(failures.read() or 0)
         if number:
-            raise OSError(number, os.strerror(number))
+            # Never "try again", which would blame the node for the user's own limit on processes.
+            raise OSError(0, os.strerror(number))
         return pid
 
     def _become(
-        self, program: bytes, environment: dict[bytes, bytes], files: list[int], report: int
+        self,
+        program: bytes,
+        environment: dict[bytes, bytes],
+        files: list[int],
+        pmi: int | None,
+        report: int,
     ) -> NoReturn:
         try:
             if self.launch.terminal and os.isatty(files[0]):
@@ -109,7 +134,11 @@ class Spawner:
             for target, fd in enumerate(files):
                 os.dup2(fd, target)
             environment[_TASK_PID] = b"%d" % os.getpid()
+            if pmi is not None:  # Well clear of the descriptors that shell scripts use.
+                environment[b"PMI_FD"] = b"%d" % fcntl.fcntl(pmi, fcntl.F_DUPFD, _PMI_FD)
+            self.confinement.join_groups()
             limits.adopt(self.launch.limits)
+            self.confinement.become_user()
             os.execve(program, self.argv, environment)
         except OSError as error:
             os.write(report, b"%d" % (error.errno or 1))
@@ -122,17 +151,19 @@ def _interpreter(script: bytes) -> list[bytes]:
     return script[2:4096].partition(b"\n")[0].strip().split(maxsplit=1) or [b""]
 
 
-def _save(script: bytes, folder: str) -> bytes:
+def _save(script: bytes, folder: str, credentials: tuple[int, int, list[int]] | None) -> bytes:
     path = os.fsencode(os.path.join(folder, spool.SCRIPT))
     try:
         os.unlink(path)  # The last job may have changed or linked it.
     except FileNotFoundError:
         pass
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700)
     try:
         os.fchmod(fd, 0o700)
         while script:
             script = script[os.write(fd, script) :]
+        if credentials:
+            os.fchown(fd, *credentials[:2])
     finally:
         os.close(fd)
     return path

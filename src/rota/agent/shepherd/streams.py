@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import termios
 
+from rota.agent.shepherd.pmi import Pmi
 from rota.agent.shepherd.spawn import LaunchError
-from rota.wire.stream import CHUNK_BYTES, RESIZE, STDERR, STDIN, STDOUT, Stream
+from rota.wire.stream import BARRIER, CHUNK_BYTES, RESIZE, STDERR, STDIN, STDOUT, Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,6 +66,9 @@ class Streams:
         self._files: dict[bytes, int] = {}
         self._child_ends: list[int] = []
         self._errors: Sink | None = None
+        self.pmi = (
+            Pmi(launch.world, len(launch.tasks), self._to_srun(BARRIER)) if launch.world else None
+        )
 
     @property
     def is_flushed(self) -> bool:
@@ -84,6 +88,11 @@ class Streams:
             stdin = _open(task["stdin"], os.O_RDONLY, "cannot read the input file")
         self._child_ends.append(stdin)
         return [stdin, stdout, stderr]
+
+    def connect_pmi(self) -> int | None:
+        if self.pmi:
+            self._child_ends.append(self.pmi.connect())
+        return self._child_ends[-1] if self.pmi else None
 
     def _open_terminal(self, size: tuple[int, int]) -> list[int]:
         self._terminal, theirs = os.openpty()
@@ -130,6 +139,8 @@ class Streams:
             sink(f"slurmstepd-{self._launch.node}: {text}\n".encode())
 
     def watch(self, reads: Handlers, writes: Handlers) -> None:
+        if self.pmi:
+            self.pmi.watch(reads)
         if self._stream.has_room or not self._attended:
             reads.update((outlet.fd, outlet.pump) for outlet in self._outlets if outlet.is_open)
         writes.update((fd, self._feed) for fd, unread in self._inlets.items() if unread)
@@ -139,6 +150,8 @@ class Streams:
         if channel == RESIZE and self._terminal is not None:
             rows, columns = map(int, data.split())
             termios.tcsetwinsize(self._terminal, (rows, columns))
+        elif channel == BARRIER and self.pmi:
+            self.pmi.release_barrier(data)
         elif channel == STDIN:
             self._input_ended = not data
             for unread in self._inlets.values():
@@ -156,7 +169,7 @@ class Streams:
                 done = True  # The task has closed its input.
             if done:
                 self._close_inlet(fd)
-        if self._inlets and not any(self._inlets.values()):
+        if not any(self._inlets.values()):
             self._stream.acknowledge()
 
     def _close_inlet(self, fd: int) -> None:
@@ -170,6 +183,8 @@ class Streams:
 
     def drain(self) -> None:
         """Take the last of the output, once no process is left to write more."""
+        if self.pmi:
+            self.pmi.drain()
         for outlet in self._outlets:
             while outlet.is_open and outlet.pump():
                 pass
@@ -181,6 +196,8 @@ class Streams:
             os.close(self._child_ends.pop())
 
     def close(self) -> None:
+        if self.pmi:
+            self.pmi.close()
         for fd in (*self._files.values(), *self._inlets, *(outlet.fd for outlet in self._outlets)):
             os.close(fd)
 

@@ -58,7 +58,7 @@ class Plan:
                 return None
         usable = shape.nodes & timeline.usable
         for (kind, free), nodes in timeline.vacancies.items():
-            if (nodes := nodes & usable) and (room := shape.room(kind, free)):
+            if (nodes := nodes & usable) and (room := shape.room(kind, free - shape.headroom)):
                 if unreserved := nodes & ~self.reserved:
                     ranked.append((kind, True, free, room, unreserved))
                 for node in members(nodes ^ unreserved):

@@ -94,6 +94,7 @@ class Shape:
     max_nodes: int
     least: int
     most: int
+    headroom: Vector = 0  # What must be free beyond its needs when it starts.
 
     def __init__(
         self,

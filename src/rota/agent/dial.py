@@ -1,0 +1,88 @@
+"""Reaching the controller: locally, or from another host with a key that a token has enrolled."""
+
+import time
+
+import msgspec
+import zmq
+from msgspec.msgpack import decode, encode
+
+from rota.model import messages as m
+from rota.model.errors import Refused
+from rota.model.membership import Role, Token
+
+STATE_FILE = "state"  # in a node's folder: "admitted PID" or "revoked"
+
+_JOIN_TIMEOUT_S = 15
+_REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+
+
+class Membership(msgspec.Struct):
+    """What a host keeps of having joined."""
+
+    name: str
+    address: str
+    controller_key: str
+    secret_key: str
+    role: Role = Role.COMPUTE
+    multi_user: bool = False
+    allows_root: bool = False
+
+
+def dial(socket: "zmq.Socket[bytes]", target: Membership | str) -> None:
+    # The controller learns of each connection from this probe, and sends Welcome.
+    socket.probe_router = socket.immediate = True
+    socket.reconnect_ivl, socket.reconnect_ivl_max = 20, 500
+    if isinstance(target, str):
+        socket.connect(target)
+        return
+    socket.curve_serverkey = target.controller_key.encode()
+    socket.curve_secretkey = secret = target.secret_key.encode()
+    socket.curve_publickey = zmq.curve_public(secret)
+    # A cut link gives no sign, and TCP would take minutes to try it again.
+    socket.heartbeat_ivl, socket.heartbeat_timeout, socket.connect_timeout = 15_000, 10_000, 3_000
+    socket.reconnect_ivl, socket.reconnect_ivl_max = 100, 2_000
+    socket.ipv6 = target.address.startswith("[")
+    socket.connect(f"tcp://{target.address}")
+
+
+def join(token: Token, name: str, secret_key: str) -> Membership:
+    """Have the controller enrol the node's own key."""
+    if (
+        token.expires_at < time.time() - 3600
+    ):  # Nearer than that, let the controller's clock decide.
+        raise Refused("the token has expired", "`rota token` on the controller prints a new one")
+    membership = Membership(name, token.address, token.controller_key, token.secret_key)
+    request = m.Join(name, zmq.curve_public(secret_key.encode()).decode())
+    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+    with (
+        socket,
+        socket.get_monitor_socket(_REFUSALS) as refusals,
+    ):
+        socket.linger, poller = 0, zmq.Poller()
+        try:
+            dial(socket, membership)
+        except zmq.ZMQError as error:
+            raise Refused(f"the token is damaged ({error.strerror})") from None
+        poller.register(refusals, zmq.POLLIN)
+        for awaited in (zmq.POLLOUT, zmq.POLLIN):
+            poller.register(socket, awaited)
+            ready = dict(poller.poll(_JOIN_TIMEOUT_S * 1000))
+            if refusals in ready:
+                raise Refused(
+                    "the controller refused the token, which has expired or is another cluster's"
+                )
+            if not ready:
+                hint = "is it up, with --listen, and can this host reach that port?"
+                raise Refused(
+                    f"no controller that has this token's key answers at {token.address}", hint
+                )
+            if awaited == zmq.POLLOUT:
+                socket.send(encode(m.Reports(m.VERSION, [request])))
+        (answer,) = decode(socket.recv(), type=m.Orders).messages
+        socket.disable_monitor()
+    assert isinstance(answer, m.Joined)
+    if answer.problem:
+        raise Refused(answer.problem)
+    return Membership(
+        name, token.address, token.controller_key, secret_key, answer.role, answer.multi_user
+    )

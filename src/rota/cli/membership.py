@@ -1,0 +1,119 @@
+"""rota token and rota join."""
+
+import os
+import re
+import socket
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import zmq
+
+from rota.agent import dial
+from rota.cli import cluster, daemons
+from rota.cli.home import STORE, exclusive, read_membership, write_atomically, write_membership
+from rota.cli.output import JSON
+from rota.cli.startup import bring_up
+from rota.client.home import short_hostname
+from rota.controller.call import Call
+from rota.controller.gate import split_address
+from rota.engine import nodes
+from rota.model.errors import Refused
+from rota.model.membership import Invitation, Role, Token
+from rota.model.units import parse_duration
+from rota.slurm.command import Arguments, Command
+from rota.slurm.getopt import Option, UsageError
+
+_LIFETIME_S = 3600
+_KEY_FILE = "node.key"
+
+
+async def token(call: Call, args: Arguments) -> None:
+    args.refuse_operands()
+    gate = call.service.agents.gate
+    if gate is None:
+        raise Refused(
+            "the cluster is not listening for other hosts", "run `rota up --listen HOST:PORT`"
+        )
+    host, port = split_address(args.get("address", gate.address))
+    host = (
+        socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    )
+    public, secret = (key.decode() for key in zmq.curve_keypair())
+    expires_at = time.time() + args.get("expires", _LIFETIME_S)
+    role = Role.ADMIN if "admin" in args else Role.LOGIN if "login" in args else Role.COMPUTE
+    await call.change(partial(nodes.invite, key=public, invitation=Invitation(role, expires_at)))
+    call.say(str(Token(f"{host}:{port}", gate.public_key, secret, int(expires_at))))
+
+
+def _read_token(operands: list[str]) -> Token:
+    if len(operands) > 1 or (not operands and sys.stdin.isatty()):
+        raise UsageError("give one token, or a file that has it, or - for standard input")
+    (text,) = operands or ["-"]
+    if re.match(r"\s*rota\d-", text) and not os.path.exists(text[:200]):
+        return Token.parse(text)
+    try:
+        with open(
+            0 if text == "-" else text.removeprefix("@"), encoding="utf-8-sig", errors="replace"
+        ) as file:
+            return Token.parse(file.read(4096))
+    except OSError as error:
+        raise Refused(
+            f"that is not a token, nor a file that can be read ({error.strerror})"
+        ) from None
+
+
+def _own_key(home: Path) -> str:
+    """Made before it is enrolled, so that a join whose answer was lost can be repeated."""
+    if not (home / _KEY_FILE).exists():
+        write_atomically(home / _KEY_FILE, zmq.curve_keypair()[1], 0o600)
+    return (home / _KEY_FILE).read_text()
+
+
+async def join(call: Call, args: Arguments) -> None:
+    invitation = _read_token(args.operands)
+    home = cluster.home_for(call, wants_system=not os.geteuid())
+    with exclusive(home):
+        if (home / STORE).exists():
+            raise Refused(f"{home} holds a cluster of its own", "set ROTA_HOME to another folder")
+        before = read_membership(home)
+        name = args.get("name") or (before.name if before else short_hostname())
+        if before and (before.name != name or daemons.is_revoked(home, before.name)):
+            (home / _KEY_FILE).unlink(missing_ok=True)  # A revoked key stays revoked.
+        membership = dial.join(invitation, name, _own_key(home))
+        membership.allows_root = "allow-root" in args
+        daemons.stop(daemons.agents(home))
+        write_membership(home, membership)
+        cluster.announce(call, args, home, bring_up(home, cluster.settings_from(home, args)))
+
+
+COMMANDS = [
+    Command(
+        "token",
+        "Print a token with which other hosts can join",
+        "",
+        [
+            Option("--expires --ttl=TIME", "how long it is good for (1h)", parse_duration),
+            Option("--login", "for login nodes: they run no jobs, and take any user's commands"),
+            Option("--admin", "the same, and administrators' commands too"),
+            Option("--address=HOST:PORT", "where they should dial, if not the address listened on"),
+        ],
+        token,
+        "Any number of hosts can use one token until it expires. Keep it secret meanwhile.",
+    ),
+    Command(
+        "join",
+        "Add this machine to a cluster",
+        "TOKEN|FILE|-",
+        [
+            Option("--name=NODE", "its name, instead of the host's"),
+            *cluster.SIZE_OPTIONS,
+            Option("--allow-root", "run root's jobs, which a multi-user cluster's nodes refuse"),
+            JSON,
+        ],
+        join,
+        "A token on the command line can be seen by this machine's other users; a file cannot.\n"
+        "From then on, `rota up`, `down` and `restart` manage this machine's agent.",
+    ),
+]

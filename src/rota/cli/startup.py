@@ -1,0 +1,149 @@
+"""Bringing this machine's daemons up, and down again."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rota.agent.dial import STATE_FILE
+from rota.cli import daemons
+from rota.cli.daemons import Daemon, ask_controller
+from rota.cli.home import Settings, read_membership, read_settings, write_settings
+from rota.controller.configuration import read_config
+from rota.model.errors import Refused
+from rota.wire import spool
+
+_START_S = 60
+_ADMISSION_S = 20
+
+Status = dict[str, Any]
+
+
+def _start(
+    wanted: list[Daemon], is_ready: Callable[[], Status | None], wait_s: float, paused: bool = False
+) -> Status | None:
+    started: dict[Daemon, subprocess.Popen[bytes]] = {}
+    deadline = time.monotonic() + wait_s
+    while time.monotonic() < deadline:
+        # Each time round, since a daemon that was just killed may still have held its lock.
+        for daemon in wanted:
+            if daemon not in started and not daemon.pid():
+                started[daemon] = daemon.start(paused)
+            elif daemon in started and started[daemon].poll() is not None:
+                daemons.stop(list(started))
+                raise Refused(f"{daemon} did not start: {daemon.last_words()}")
+        with suppress(ConnectionError, FileNotFoundError):
+            if status := is_ready():
+                return status
+        time.sleep(0.02)
+    return None
+
+
+def _start_cluster(home: Path, nodes: list[str], paused: bool = False) -> Status:
+    """Start what is not running, and wait until these nodes have reported."""
+    agents = [Daemon(home, name) for name in nodes]
+
+    def is_ready() -> Status | None:
+        status: Status = json.loads(ask_controller(home, "_describe"))
+        known = status["nodes"]
+        return (
+            status
+            if all(known.get(a.node, {}).get("pid", 0) == (a.pid() or -1) for a in agents)
+            else None
+        )
+
+    if status := _start([Daemon(home), *agents], is_ready, _START_S + len(nodes), paused):
+        return status
+    raise Refused("the cluster did not come up in time", f"see the logs in {home / 'logs'}")
+
+
+def _start_member(home: Path, name: str, address: str) -> Status:
+    agent = Daemon(home, name)
+
+    def is_ready() -> Status | None:
+        is_admitted = (agent.folder / STATE_FILE).read_text() == f"admitted {agent.pid()}"
+        return {"member": name, "address": address} if is_admitted else None
+
+    if daemons.is_revoked(home, name):
+        raise Refused(
+            f"{name} was removed from its cluster", "`rota join` with a new token adds it again"
+        )
+    if status := _start([agent], is_ready, _ADMISSION_S):
+        return status
+    problem = f"the agent is running, but the controller at {address} has not admitted it"
+    raise Refused(
+        problem,
+        "it will keep trying; check that the controller is up and has not removed this node",
+    )
+
+
+def bring_up(home: Path, settings: Settings) -> Status:
+    before, membership = read_settings(home), read_membership(home)
+    if membership is None:
+        read_config(home)
+        _retire_nodes(home, settings.node_names)
+        # A node of this machine that was removed comes back as a new one.
+        daemons.stop([a for a in daemons.agents(home) if daemons.is_revoked(home, a.node or "")])
+    if settings != before:
+        changes_controller = (settings.listen, settings.multi_user) != (
+            before.listen,
+            before.multi_user,
+        )
+        daemons.stop(daemons.agents(home) + [Daemon(home)] * changes_controller)
+        write_settings(home, settings)
+    try:
+        if membership:
+            return _start_member(home, membership.name, membership.address)
+        status = _start_cluster(home, settings.node_names)
+    except Refused:
+        write_settings(home, before)
+        raise
+    ask_controller(home, "_resume")
+    return status
+
+
+def _retire_nodes(home: Path, keep: list[str]) -> None:
+    others = [agent for agent in daemons.agents(home) if agent.node not in keep]
+    names = [agent.node for agent in others if agent.node]
+    if not others:
+        return
+    _start_cluster(home, names, paused=True)  # They may have results to hand in before they go.
+    try:
+        ask_controller(home, "nodes", "remove", ",".join(names))
+    except Refused as refusal:
+        ask_controller(home, "_resume")
+        raise Refused(str(refusal).partition("error: ")[2]) from None
+    daemons.stop(others)
+    for agent in others:
+        shutil.rmtree(agent.folder)
+
+
+def wind_down(home: Path, cancels: bool) -> int:
+    """Make sure that no job is running here, and return how many wait."""
+    if membership := read_membership(home):
+        _wind_down_member(Daemon(home, membership.name))
+        return 0
+    # After a crash, only the daemons can tell whether jobs are still running.
+    names = [
+        agent.node
+        for agent in daemons.agents(home)
+        if agent.node and not daemons.is_revoked(home, agent.node)
+    ]
+    pending: int = _start_cluster(home, names, paused=True)["pending"]
+    ask_controller(home, "_quiesce", *["--cancel"] * cancels, timeout_s=None)
+    return pending
+
+
+def _wind_down_member(agent: Daemon) -> None:
+    folders = (agent.folder / "spool").glob("*")
+    records = filter(None, (spool.read_record(os.fspath(folder)) for folder in folders))
+    if jobs := sorted(
+        {r["step"][0] for r in records if "exit" not in r and r["boot"] == spool.boot_id()}
+    ):
+        hint = f"drain {agent.node} and wait, or cancel them, from the controller"
+        raise Refused(f"jobs are still running here ({', '.join(map(str, jobs[:5]))})", hint)
