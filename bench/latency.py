@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from collections import defaultdict
 
 from bench import peers, report
@@ -16,14 +15,6 @@ COMMANDS = {
     "sacct -j": ("sacct", "-j", "1"),
     "srun true": ("srun", "true"),
 }
-
-
-def _time_ms(argv: list[str], environment: dict[str, str]) -> float:
-    nowhere = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
-    start = time.perf_counter()
-    _, status = os.waitpid(os.posix_spawn(argv[0], argv, environment, file_actions=nowhere), 0)
-    assert status == 0, argv
-    return (time.perf_counter() - start) * 1000
 
 
 def main() -> None:
@@ -42,6 +33,6 @@ def main() -> None:
         times = defaultdict(list)
         for _ in range(ROUNDS):
             for name, run in runs.items():
-                times[name].append(_time_ms(*run))
+                times[name].append(peers.time_ms(*run))
         os.chdir("/")
     report.table("One command", "ms", times, BARE)

@@ -1,43 +1,79 @@
 """Many agents in one process. They speak the real protocol, but run nothing."""
 
+import asyncio
+import random
 import resource
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import zmq
-from msgspec.msgpack import decode, encode
+from msgspec.msgpack import Decoder, encode
 
-from rota.model.messages import VERSION, Inventory, Orders, Reports, Welcome
+from rota import __version__
+from rota.agent.dial import Membership, dial
+from rota.model import messages as m
 from rota.model.node import Health, Machine
+from rota.wire.zeromq import Endpoint
+
+Target = Membership | str  # a host that has joined, or the controller's local address
+
+_decode = Decoder(m.Orders).decode
+
+
+class LightAgent:
+    def __init__(self, context: zmq.Context, machine: Machine, target: Target) -> None:
+        self.machine, self.is_admitted = machine, False
+        self._heartbeat: asyncio.TimerHandle | None = None
+        self.endpoint = Endpoint(context.socket(zmq.DEALER), self._on_orders)
+        dial(self.endpoint.socket, target)
+
+    def _report(self, *reports: m.Report) -> None:
+        self.endpoint.send(encode(m.Reports(m.VERSION, list(reports))))
+
+    def _beat(self, period_s: float, share: float = 1) -> None:
+        if self._heartbeat:
+            self._heartbeat.cancel()
+        loop = asyncio.get_running_loop()
+        self._heartbeat = loop.call_later(period_s * share, self._beat, period_s)
+        self._report()
+
+    def _on_orders(self, data: bytes) -> None:
+        for order in _decode(data).messages:
+            if isinstance(order, m.Configure):
+                # Real agents drift apart. Beating together would cost the controller less.
+                self._beat(order.heartbeat_s, random.Random(self.machine.name).random())
+            elif isinstance(order, m.Welcome):
+                self._report(m.Inventory(self.machine, Health(), [], []))
+            elif isinstance(order, m.Admitted):
+                self.is_admitted = True
 
 
 @contextmanager
-def light_agents(address: str, count: int, cpus: int) -> Iterator[None]:
+def agents_for(targets: list[Target], cpus: int) -> Iterator[list[LightAgent]]:
+    """Nodes n1, n2 and so on. The list fills as they start."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    context, poller, done = zmq.Context(), zmq.Poller(), threading.Event()
-    context.set(zmq.MAX_SOCKETS, count)
-    machines = {}
-    for number in range(1, count + 1):
-        socket = context.socket(zmq.DEALER)
-        socket.probe_router = socket.immediate = True
-        socket.connect(address)
-        poller.register(socket, zmq.POLLIN)
-        machines[socket] = Machine(f"n{number}", cpus, cpus * 4000)
+    context, done, agents = zmq.Context(), threading.Event(), []
+    context.set(zmq.MAX_SOCKETS, len(targets))
 
-    def serve() -> None:
-        while not done.is_set():
-            for socket, _ in poller.poll(500):
-                if Welcome() in decode(socket.recv(), type=Orders).messages:
-                    inventory = Inventory(machines[socket], Health(), [], [])
-                    socket.send(encode(Reports(VERSION, [inventory])))
+    async def serve() -> None:
+        for number, target in enumerate(targets, start=1):
+            machine = Machine(f"n{number}", cpus, cpus * 4000, version=__version__)
+            agents.append(LightAgent(context, machine, target))
+        await asyncio.to_thread(done.wait)
+        for agent in agents:
+            agent.endpoint.close()
 
-    thread = threading.Thread(target=serve)
+    thread = threading.Thread(target=lambda: asyncio.run(serve()))
     thread.start()
     try:
-        yield
+        yield agents
     finally:
         done.set()
         thread.join()
         context.destroy(linger=0)
+
+
+def light_agents(address: str, count: int, cpus: int) -> AbstractContextManager[list[LightAgent]]:
+    return agents_for([address] * count, cpus)

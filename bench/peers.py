@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,14 +36,33 @@ def scratch() -> Iterator[Path]:
 
 
 @contextmanager
-def rota(cpus: int) -> Iterator[Commands]:
+def _rota_host(*start: str) -> Iterator[Commands]:
     with scratch() as home:
         commands = Commands(home / "bin", os.environ | {"ROTA_HOME": str(home)})
-        commands.run(ROTA, "up", f"--cpus={cpus}")
         try:
+            commands.run(ROTA, *start)
             yield commands
         finally:
             commands.run(ROTA, "down", "--cancel")
+
+
+def rota(cpus: int) -> AbstractContextManager[Commands]:
+    return _rota_host("up", f"--cpus={cpus}")
+
+
+def rota_listening() -> AbstractContextManager[Commands]:
+    """A controller that hosts can join. The port is free, since the network namespace is ours."""
+    return _rota_host("up", "--no-jobs", "--listen=127.0.0.1:7000")
+
+
+@contextmanager
+def rota_cluster(nodes: int, cpus: int) -> Iterator[Commands]:
+    """Real agents, each of which has joined over CURVE as another host would."""
+    with rota_listening() as commands, ExitStack() as hosts:
+        token = commands.run(ROTA, "token").strip()
+        for number in range(1, nodes + 1):
+            hosts.enter_context(_rota_host("join", token, f"--name=n{number}", f"--cpus={cpus}"))
+        yield commands
 
 
 @contextmanager
@@ -59,6 +78,14 @@ def rota_controller() -> Iterator[Commands]:
                 yield commands
             finally:
                 process.terminate()
+
+
+def time_ms(argv: list[str], environment: dict[str, str]) -> float:
+    nowhere = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
+    start = time.perf_counter()
+    _, status = os.waitpid(os.posix_spawn(argv[0], argv, environment, file_actions=nowhere), 0)
+    assert status == 0, argv
+    return (time.perf_counter() - start) * 1000
 
 
 def wait_until(check: Callable[[], object], timeout_s: float = 600) -> None:
