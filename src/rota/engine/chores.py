@@ -22,8 +22,8 @@ def begin_for_job(
     chore = _new(cluster, StepId(job.id, attempt, kind.value), config, (s.node for s in shares))
     chore.user, chore.uid = job.spec.user, job.spec.uid
     if not is_prolog:
-        release_after = cluster.config.housekeeping.release_after
-        chore.held, chore.release_after_s = shares, release_after and int(release_after)
+        delay = cluster.config.housekeeping.release_after
+        chore.held, chore.release_after_s = shares, None if delay is None else int(delay)
     cluster.record_event(job.id, str(kind))
     _begin(cluster, chore)
     for node in [node for node in chore.active if cluster.hosts.named[node].is_lost]:
