@@ -83,6 +83,7 @@ def test_accepted_jobs_survive_crashes_and_finish(seed, tmp_path):
 
     while jobs := live():
         before = world.launches.total(), len(jobs)
+        world.wait(60)  # A job that nodes keep declining backs off for up to a minute.
         for job in jobs:
             if job.dependency and job.dependency.verdict is Verdict.NEVER and job.state in LIVE:
                 world.do(control.cancel, job, 0)
