@@ -4,6 +4,7 @@ from collections import Counter
 
 from rota.engine import admission, control, lifecycle, nodes, turn
 from rota.engine.cluster import Cluster, Start, earliest_begin
+from rota.model.chore import Chore
 from rota.model.config import parse_config
 from rota.model.dependency import parse_dependency
 from rota.model.indexes import Indexes
@@ -49,10 +50,11 @@ class World:
         if self.store and output.changes:
             self.store.commit(output.changes, {})
         for node, effect in () if self.loses_orders else output.effects:
-            if isinstance(effect, Start):
-                if effect.step.id not in self.running[node] | self.exits[node].keys():
-                    self.running[node].add(effect.step.id)
-                    self.launches[effect.step.id, node] += 1
+            if isinstance(effect, Start | Chore):
+                step = effect.step.id if isinstance(effect, Start) else effect.id
+                if step not in self.running[node] | self.exits[node].keys():
+                    self.running[node].add(step)
+                    self.launches[step, node] += 1
             elif isinstance(effect, Forget):
                 self.exits[node].pop(effect.step, None)
             elif isinstance(effect, Stop):
@@ -110,8 +112,11 @@ class World:
         for node, step in steps:
             self.running[node].remove(step)
             self.exits[node][step] = exit
-        heard = [(node, step) for node, step in steps if self.cluster.hosts.named[node].online]
+        heard = [(node, step) for node, step in steps if self.is_online(node)]
         self.do(lambda cluster: [lifecycle.on_exit(cluster, *each, exit) for each in heard])
+
+    def is_online(self, node):
+        return node in self.cluster.hosts.named and self.cluster.hosts.named[node].online
 
     def active(self):
         return [job.label for job in self.cluster.jobs.values() if job.state in ACTIVE]
@@ -120,9 +125,11 @@ class World:
         """Nothing is booked twice, and the indexes equal a plain recount."""
         cluster = self.cluster
         active = [job for job in cluster.jobs.values() if job.state in ACTIVE]
-        assert cluster.hosts.timeline.claims.keys() == {job.id for job in active}
+        booked = {job.id: job.run.shares for job in active}
+        booked |= {chore.id: chore.held for chore in cluster.chores.values() if chore.held}
+        assert cluster.hosts.timeline.claims.keys() == booked.keys()
         for name, hardware in self.machines.items():
-            shares = [s for job in active for s in job.run.shares if s.node == name]
+            shares = [s for held in booked.values() for s in held if s.node == name]
             gpus = [gpu for share in shares for gpu in share.gpus]
             assert sum(share.cpus for share in shares) <= hardware.cpus
             assert sum(share.memory_mb for share in shares) <= hardware.memory_mb

@@ -148,6 +148,7 @@ def on_silence(cluster: Cluster, name: str, is_torpid: bool, is_lost: bool) -> N
 
 def _lose(cluster: Cluster, host: Host, detail: str) -> None:
     host.online, host.is_lost = False, True
+    cluster.hosts.refresh(host)
     _interrupt(cluster, host, detail, list(_steps_on(cluster, host)))
     for chore in [chore for chore in cluster.chores.values() if host.name in chore.active]:
         exit = Exit(cluster.now, cause=Cause.INTERRUPTED, detail=detail)
