@@ -24,6 +24,7 @@ from rota.engine.cluster import Cluster, Output
 from rota.model.config import Config
 from rota.model.dependency import Dependency, Kind
 from rota.model.errors import Code, Refused
+from rota.model.hostlist import natural_order
 from rota.model.job import LIVE, Job, Step
 from rota.store.history import History
 from rota.store.store import Deposed, Store
@@ -116,9 +117,12 @@ class Service:
         return [job for job in await self.stored_jobs(ids) if job.state not in LIVE] if ids else []
 
     async def reload(self) -> None:
-        """Take in `rota.toml` again. A file that is refused changes nothing."""
-        config = read_config(self.home)
-        if config != self.config:
+        """Take in `rota.toml` again. A file that is refused changes nothing.
+
+        Nodes, which the scheduler prefers in the order that they came, are put in order of name.
+        """
+        config, names = read_config(self.home), list(self.cluster.hosts.named)
+        if config != self.config or names != sorted(names, key=natural_order):
             self.config, old = config, self.cluster
             self.cluster = self._load()
             self.cluster.inherit(old)

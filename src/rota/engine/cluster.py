@@ -22,6 +22,7 @@ from rota.model.chore import Chore
 from rota.model.config import Config
 from rota.model.dependency import Kind, Verdict
 from rota.model.errors import Code, Refused
+from rota.model.hostlist import natural_order
 from rota.model.indexes import Indexes
 from rota.model.job import ACTIVE, LIVE, Event, Job, Run, State, Step, StepId
 from rota.model.messages import Order
@@ -81,7 +82,7 @@ class Cluster:
         self._begins: list[tuple[float, int]] = []
         self._expiries: list[tuple[float, int]] = []
 
-        for node in snapshot.nodes:
+        for node in sorted(snapshot.nodes, key=lambda node: natural_order(node.machine.name)):
             self.hosts.put(node)
         self.recall(snapshot.jobs)
         for chore in snapshot.chores:
