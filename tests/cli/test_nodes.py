@@ -24,7 +24,8 @@ GATED = f"echo $ROTA_JOB_ID $ROTA_JOB_USER >> ran.$ROTA_NODE; {wait_for('go.$ROT
 
 
 def test_states_overlap_and_a_drain_outlasts_a_restart(fresh):
-    config = f'[cluster]\nexclude = "n4"\nnotify = ["sh", "-c", "echo $ROTA_EVENT $ROTA_NODE $ROTA_REASON >> {fresh.work}/told"]'
+    tell = f"echo $ROTA_EVENT $ROTA_NODE $ROTA_REASON >> {fresh.work}/told"
+    config = f'[cluster]\nexclude = "n4"\nnotify = ["sh", "-c", "{tell}"]'
     fresh.up("--nodes=4", config=config)
     job = fresh.submit("sleep 600", "-w", "n1")
     fresh.ok("rota", "nodes", "drain", "n[1-2]", "bad", "disk")
@@ -135,9 +136,12 @@ def test_a_clean_up_that_does_not_succeed_drains_the_node(fresh, script, words):
 
 
 def test_a_failed_prolog_drains_its_node_and_the_job_runs_elsewhere(fresh):
-    fresh.up("--nodes=2", config=hook(fresh, "prolog", "[ $ROTA_NODE != n1 ] && echo > ready"))
-    assert fresh.ok("srun", "sh", "-c", "ls ready; echo $SLURMD_NODENAME") == "ready\nn2\n"
-    assert nodes(fresh)["n1"]["reason"] == "prolog of job 1 failed with exit code 1"
+    fails_once = "[ -e bad ] || { echo $ROTA_NODE > bad; exit 1; }; echo > ready"
+    fresh.up("--nodes=2", config=hook(fresh, "prolog", fails_once))
+    ready, good = fresh.ok("srun", "sh", "-c", "ls ready; echo $SLURMD_NODENAME").split()
+    bad = fresh.read("bad").strip()
+    assert (ready, {good, bad}) == ("ready", {"n1", "n2"})
+    assert nodes(fresh)[bad]["reason"] == "prolog of job 1 failed with exit code 1"
 
 
 def test_cancelling_during_the_prolog_blames_no_node(fresh):

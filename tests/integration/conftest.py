@@ -52,9 +52,8 @@ class Network:
         host, space = Cluster(self.folder / f"host{number}", self.rota), f"{self.name}-{number}"
         self.hosts.append(host)
         ip("netns add", space)
-        ip(
-            f"-n {self.name} link add port{number} up master switch type veth peer eth0 netns {space}"
-        )
+        cable = f"type veth peer eth0 netns {space}"
+        ip(f"-n {self.name} link add port{number} up master switch", cable)
         ip(f"-n {space} address add 10.77.0.{number}/24 dev eth0")
         ip(f"-n {space} link set eth0 up")
         ip(f"-n {space} link set lo up")

@@ -88,7 +88,8 @@ def test_one_user_is_kept_out_of_anothers_job(site, ana, raj):
     site.ok("scancel", "--user=daemon", **raj)
     assert [site.job(each)["state"] for each in (job, held)] == ["RUNNING", "PENDING"]
 
-    peek = f"sacct -aPo ALL; scontrol show job; rota jobs --json; cat {site.home}/rota.db* {site.home}/nodes/n1/spool/*/*"
+    files = f"{site.home}/rota.db* {site.home}/nodes/n1/spool/*/*"
+    peek = f"sacct -aPo ALL; scontrol show job; rota jobs --json; cat {files}"
     assert "-secret" in site.run("sh", "-c", peek, errors="replace").stdout
     assert "-secret" not in site.run("sh", "-c", peek, errors="replace", **raj).stdout
     (script,) = site.home.glob("nodes/n1/spool/*/slurm_script")
