@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import subprocess
 import time
 
@@ -125,6 +126,21 @@ def test_a_killed_agent_takes_its_job_back_and_a_result_waits_for_the_controller
     assert head.up().finish(job)["exit_code"] == 7 and head.read(f"slurm-{job}.out") == pid
 
 
+def test_an_agent_dials_again_after_a_failed_handshake(network):
+    head = network.controller("--no-jobs")
+    node, aside = network.join("a"), head.home.with_name("aside")
+    head.ok("rota", "down")
+    head.home.rename(aside)
+    head.home.mkdir()
+    shutil.copy(aside / "controller.key", head.home)
+    head.up(f"--listen={network.ADDRESS}", "--no-jobs")  # It has never heard of the node.
+    eventually(lambda: "does not know this node's key" in node.run("rota", "up").stderr)
+    head.ok("rota", "down")
+    shutil.rmtree(head.home)
+    aside.rename(head.home)
+    assert head.up().ok("srun", "printenv", "SLURMD_NODENAME") == "a\n"
+
+
 def test_a_removed_node_loses_its_job_and_its_key(network):
     head = network.controller("--no-jobs")
     node = network.join("a")
@@ -136,7 +152,8 @@ def test_a_removed_node_loses_its_job_and_its_key(network):
     assert "was removed" in node.run("rota", "restart").stderr
 
     (node.home / "nodes/a/state").unlink()  # It pretends not to have heard.
-    assert "has not admitted it" in node.run("rota", "up").stderr and head.json("nodes") == []
+    assert "does not know this node's key" in node.run("rota", "up").stderr
+    assert head.json("nodes") == []
     node.ok("rota", "join", input=head.ok("rota", "token"))
     assert head.ok("srun", "printenv", "SLURMD_NODENAME") == "a\n"
 
@@ -178,15 +195,25 @@ def test_a_vanished_client_frees_its_allocation_after_the_grace_time(network):
 
 def test_doctor_finds_skew_differing_uids_missing_cgroups_and_versions(network):
     require_programs("faketime", "unshare")
-    head, host = network.controller("--multi-user", "--no-jobs"), network.host()
+    head, host = network.controller("--multi-user", "--no-jobs"), network.join("odd")
+    assert "No faults" in head.ok("rota", "doctor")
+    host.ok("rota", "down")
     (head.work / "passwd").write_text("root:x:0:0::/:/bin/sh\nsomeone:x:65534:65534::/:/bin/sh\n")
-    (head.work / "token").write_text(head.ok("rota", "token"))
     damage = "mount --bind passwd /etc/passwd; mount -t tmpfs none /sys/fs/cgroup"
     preload = head.ok("faketime", "now", "printenv", "LD_PRELOAD").strip()
     skew = f"LD_PRELOAD='{preload}' FAKETIME=+90 FAKETIME_DONT_FAKE_MONOTONIC=1"
-    host.ok("unshare", "--mount", "sh", "-ec", f"{damage}; {skew} rota join token --name=odd")
-    older = "import rota; rota.__version__ = '0.0.1'; from rota.client import relay; relay.main(['doctor', '--json'])"
-    done = head.run("python", "-c", older)
+    older = (
+        "import rota; rota.__version__ = '0.0.1';"
+        " from rota.client import relay; relay.main(['doctor', '--json'])"
+    )
+    # In the foreground, since `rota up` sleeps, which Python cannot do under libfaketime.
+    command = f"{damage}; exec env {skew} rota agent"
+    with host.spawn("unshare", "--mount", "sh", "-ec", command) as agent:
+        try:
+            eventually(lambda: head.ok("sinfo", "-ho", "%t") == "idle\n")
+            done = head.run("python", "-c", older)
+        finally:
+            agent.terminate()
     found = {(each["node"], each["check"]) for each in json.loads(done.stdout)}
     assert done.returncode == 1
     assert found == {

@@ -14,7 +14,7 @@ import zmq
 from msgspec.msgpack import Decoder, encode
 
 from rota.agent.condition import Watch
-from rota.agent.dial import STATE_FILE, Membership, dial
+from rota.agent.dial import STATE_FILE, Line, Membership
 from rota.agent.flock import IDLE_S, Flock
 from rota.agent.gateway import Gateway
 from rota.agent.preparation import Preparer
@@ -40,6 +40,7 @@ class Agent:
             self.report, bool(membership and membership.multi_user and not os.geteuid())
         )
         self._epoch, self._heartbeat_s = 0, 1.0
+        self._is_revoked = False
         self._heartbeat: asyncio.TimerHandle | None = None
         self._outbox: list[m.Report] = []
         self._decode = Decoder(m.Orders).decode
@@ -51,18 +52,14 @@ class Agent:
         become_subreaper()  # What a dead shepherd leaves comes to us, and so can be found.
         await self.flock.adopt()
         await self.watch.look_at_gpus()
-        socket = self._endpoint.socket
-        monitor = Endpoint(
-            socket.get_monitor_socket(zmq.EVENT_DISCONNECTED), lambda *_: self.gateway.shut()
-        )
-        dial(socket, self.membership or local_address)
+        target = self.membership or local_address
+        line = Line(self._endpoint.socket, target, self.gateway.shut, self._note_refusal)
         self._tasks.spawn(self.watch.keep_looking())
         if self.machine.cpus:
             self._tasks.spawn(self._tidy())
         await stopping.wait()
         self._tasks.cancel()
-        socket.disable_monitor()
-        monitor.close()
+        line.close()
         self._endpoint.close()
         self.flock.close()
         await self.tenants.close()
@@ -116,10 +113,16 @@ class Agent:
             self._tasks.spawn(self._examine(order.uids))
         elif isinstance(order, m.Revoked):
             log.warning("this node has been removed from the cluster, so its work is being ended")
+            self._is_revoked = True
             self._note_state("revoked")
             self.gateway.shut()
             for step in list(self.flock.busy):
                 self.flock.obey(m.Stop(step, grace_s=0, unattended=True))
+
+    def _note_refusal(self) -> None:
+        """Anybody who holds the port could say this, so unlike `Revoked` it ends no job."""
+        if not self._is_revoked:
+            self._note_state(f"refused {os.getpid()}")
 
     def _note_state(self, state: str) -> None:
         with suppress(OSError):

@@ -1,18 +1,26 @@
 """Reaching the controller: locally, or from another host with a key that a token has enrolled."""
 
+import asyncio
+import logging
 import time
+from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 import zmq
 from msgspec.msgpack import decode, encode
+from zmq.utils.monitor import parse_monitor_message
 
 from rota.model import messages as m
 from rota.model.errors import Refused
 from rota.model.membership import Role, Token
+from rota.wire.zeromq import Endpoint
 
-STATE_FILE = "state"  # in a node's folder: "admitted PID" or "revoked"
+log = logging.getLogger(__name__)
 
-_JOIN_TIMEOUT_S = 15
+STATE_FILE = "state"  # in a node's folder: "admitted PID", "refused PID" or "revoked"
+
+_JOIN_TIMEOUT_S, _REDIAL_S = 15, 5
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 
 
@@ -28,13 +36,14 @@ class Membership(msgspec.Struct):
     allows_root: bool = False
 
 
-def dial(socket: "zmq.Socket[bytes]", target: Membership | str) -> None:
+def dial(socket: "zmq.Socket[bytes]", target: Membership | str) -> str:
+    """Returns the address that it dialled."""
     # The controller learns of each connection from this probe, and sends Welcome.
     socket.probe_router = socket.immediate = True
     socket.reconnect_ivl, socket.reconnect_ivl_max = 20, 500
     if isinstance(target, str):
         socket.connect(target)
-        return
+        return target
     socket.curve_serverkey = target.controller_key.encode()
     socket.curve_secretkey = secret = target.secret_key.encode()
     socket.curve_publickey = zmq.curve_public(secret)
@@ -42,14 +51,61 @@ def dial(socket: "zmq.Socket[bytes]", target: Membership | str) -> None:
     socket.heartbeat_ivl, socket.heartbeat_timeout, socket.connect_timeout = 15_000, 10_000, 3_000
     socket.reconnect_ivl, socket.reconnect_ivl_max = 100, 2_000
     socket.ipv6 = target.address.startswith("[")
-    socket.connect(f"tcp://{target.address}")
+    socket.connect(address := f"tcp://{target.address}")
+    return address
+
+
+class Line:
+    """Keeps a socket dialling. ZeroMQ does after a break, but never after a failed handshake."""
+
+    def __init__(
+        self,
+        socket: "zmq.Socket[bytes]",
+        target: Membership | str,
+        on_break: Callable[[], None],
+        on_refusal: Callable[[], None],
+    ) -> None:
+        self._socket, self._on_break, self._on_refusal = socket, on_break, on_refusal
+        self._timer: asyncio.TimerHandle | None = None
+        self._has_warned = False
+        events = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
+        monitor = socket.get_monitor_socket(events | zmq.EVENT_HANDSHAKE_FAILED_AUTH)
+        self._monitor = Endpoint(monitor, self._hear)
+        self._address = dial(socket, target)
+
+    def close(self) -> None:
+        self._cancel()
+        self._socket.disable_monitor()
+        self._monitor.close()
+
+    def _cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _hear(self, *parts: bytes) -> None:
+        event = parse_monitor_message(list(parts))["event"]
+        if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+            self._on_refusal()
+            return
+        self._cancel()
+        if event == zmq.EVENT_DISCONNECTED:
+            self._on_break()
+            self._timer = asyncio.get_running_loop().call_later(_REDIAL_S, self._redial)
+
+    def _redial(self) -> None:
+        address = self._address
+        if not self._has_warned:
+            log.warning("the handshake with %s failed; it will be tried until it works", address)
+        self._has_warned = True
+        with suppress(zmq.ZMQError):
+            self._socket.disconnect(address)
+        self._socket.connect(address)
 
 
 def join(token: Token, name: str, secret_key: str) -> Membership:
     """Have the controller enrol the node's own key."""
-    if (
-        token.expires_at < time.time() - 3600
-    ):  # Nearer than that, let the controller's clock decide.
+    # Within an hour of its end, let the controller's clock decide.
+    if token.expires_at < time.time() - 3600:
         raise Refused("the token has expired", "`rota token` on the controller prints a new one")
     membership = Membership(name, token.address, token.controller_key, token.secret_key)
     request = m.Join(name, zmq.curve_public(secret_key.encode()).decode())

@@ -66,8 +66,11 @@ def _start_member(home: Path, name: str, address: str) -> Status:
     agent = Daemon(home, name)
 
     def is_ready() -> Status | None:
-        is_admitted = (agent.folder / STATE_FILE).read_text() == f"admitted {agent.pid()}"
-        return {"member": name, "address": address} if is_admitted else None
+        state, pid = (agent.folder / STATE_FILE).read_text(), agent.pid()
+        if state == f"refused {pid}":
+            problem = f"the controller at {address} does not know this node's key"
+            raise Refused(problem, "if it was removed, `rota join` with a new token adds it again")
+        return {"member": name, "address": address} if state == f"admitted {pid}" else None
 
     if daemons.is_revoked(home, name):
         raise Refused(
@@ -76,10 +79,7 @@ def _start_member(home: Path, name: str, address: str) -> Status:
     if status := _start([agent], is_ready, _ADMISSION_S):
         return status
     problem = f"the agent is running, but the controller at {address} has not admitted it"
-    raise Refused(
-        problem,
-        "it will keep trying; check that the controller is up and has not removed this node",
-    )
+    raise Refused(problem, "it will keep trying; check that the controller is up")
 
 
 def bring_up(home: Path, settings: Settings) -> Status:
