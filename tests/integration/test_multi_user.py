@@ -52,6 +52,7 @@ def test_jobs_run_with_their_users_ids_groups_and_rights(site, ana):
 
 def test_root_need_not_be_able_to_read_a_users_files(site, ana):
     """Without these capabilities root is refused as it is by a file server that squashes it."""
+    site.env["TMPDIR"] = str(site.work)  # Nor could it remove a private one from the local disk.
     site.ok(
         "setpriv", "--bounding-set=-dac_override,-dac_read_search", "rota", "up", "--multi-user"
     )
@@ -121,7 +122,8 @@ def test_memory_is_enforced_and_jobs_that_booked_none_die_first(site, ana):
     assert (greedy["state"], greedy["reason"]) == ("OUT_OF_MEMORY", "OutOfMemory")
     in_a_step = site.finish(site.submit("srun " + EAT.format(200, 0), "--mem=100M", **ana))
     assert in_a_step["state"] == "OUT_OF_MEMORY"
-    assert site.ok("sacct", "-nPj", greedy["id"], "-o", "State").split() == ["OUT_OF_MEMORY"] * 2
+    rows = site.ok("sacct", "-nPj", greedy["id"], "-o", "State,ExitCode").split()
+    assert rows == ["OUT_OF_MEMORY|0:125"] * 2
 
     unbooked = site.submit(EAT.format(300, 600), **ana)
     site.read(f"slurm-{unbooked}.out")

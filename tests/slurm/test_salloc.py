@@ -12,6 +12,7 @@ def test_a_command_runs_here_with_the_allocation_and_its_exit_code_is_kept(clust
         == f"salloc: Granted job allocation {job}\nsalloc: Relinquishing job allocation {job}\n"
     )
     assert cluster.ok("sacct", "-XnPj", job, "-o", "State,ExitCode") == "FAILED|3:0\n"
+    assert f"{job}.extern|0:0" in cluster.ok("sacct", "-nPj", job, "-o", "JobID,ExitCode").split()
 
 
 def test_the_default_command_is_the_users_shell(cluster):

@@ -54,7 +54,10 @@ class Row(Facts):
 
     @property
     def exit_code(self) -> str:
-        code = self.code if self.step or self.state is State.FAILED else 0
+        if self.state is State.OUT_OF_MEMORY:
+            return "0:125"
+        has_code = self.step.id.number != EXTERN_STEP if self.step else self.state is State.FAILED
+        code = self.code if has_code else 0
         return exit_text(code - 128 if code > 128 else code)  # Slurm shows 137 as 9:0.
 
     def size(self, kilobytes: int) -> str:
