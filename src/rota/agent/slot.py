@@ -38,11 +38,10 @@ class Slot:
         self.greeted = False
         self.reusable = False  # An adopted shepherd may be of an earlier release.
         self.idle_since = 0.0
-        self.held: list[dict[str, Any]] | None = (
-            None  # orders that wait for the launch to be prepared
-        )
+        self.held: list[dict[str, Any]] | None = None  # orders that await the launch
         self.link: Link | None = None
         self.listener = listener  # hears each message, and None when the shepherd has gone
+        self._cgroup: Path | None = None  # Its link may be lost with the folder.
         self._loop = asyncio.get_running_loop()
 
     @classmethod
@@ -63,9 +62,10 @@ class Slot:
         # Claimed now, so that a disk that fills later still takes the exit.
         (self.folder / spool.RECORD).write_bytes(bytes(spool.RECORD_BYTES))
         if cgroup:
-            (self.folder / spool.CGROUP).symlink_to(cgroup / f"rota-{self.folder.name}")
+            self._cgroup = cgroup / f"rota-{self.folder.name}"
+            (self.folder / spool.CGROUP).symlink_to(self._cgroup)
             with suppress(OSError):
-                (cgroup / f"rota-{self.folder.name}").mkdir()
+                self._cgroup.mkdir()
         name = self.folder / "rota-shepherd"  # Python finds its library through this link.
         name.symlink_to(os.path.realpath(sys.executable))
         paths = {"ROTA_LIBRARY": str(Path(rota.__file__).parents[1]), "ROTA_SLOT": str(self.folder)}
@@ -110,7 +110,7 @@ class Slot:
     def _remove(self, keep_record: bool) -> None:
         # The folder goes last, so that after a crash the next agent finds what is left.
         with suppress(OSError):
-            cgroups.remove((self.folder / spool.CGROUP).readlink())
+            cgroups.remove(self._cgroup or (self.folder / spool.CGROUP).readlink())
         if not keep_record:
             shutil.rmtree(self.folder, ignore_errors=True)
 
