@@ -126,6 +126,22 @@ def test_a_killed_agent_takes_its_job_back_and_a_result_waits_for_the_controller
     assert head.up().finish(job)["exit_code"] == 7 and head.read(f"slurm-{job}.out") == pid
 
 
+def test_housekeeping_goes_on_while_its_hosts_agent_is_down(network):
+    head = network.host()
+    script = f"cd {head.work}; echo > began; {wait_for('go')}; exit 4"
+    config = f"[housekeeping]\ncommand = {json.dumps(['sh', '-c', script])}"
+    head.up(f"--listen={network.ADDRESS}", "--no-jobs", config=config)
+    node = network.join("a")
+    head.ok("srun", "true")
+    head.read("began")
+    node.ok("rota", "down")
+    assert "housekeeping" in states(head, "a")
+    (head.work / "go").touch()
+    node.up()
+    eventually(lambda: states(head, "a") == ["drained"])
+    assert "exit code 4" in head.json("nodes")[0]["reason"]
+
+
 def test_an_agent_dials_again_after_a_failed_handshake(network):
     head = network.controller("--no-jobs")
     node, aside = network.join("a"), head.home.with_name("aside")
@@ -149,6 +165,7 @@ def test_a_removed_node_loses_its_job_and_its_key(network):
     head.ok("rota", "nodes", "remove", "a")
     assert head.job(job)["state"] == "NODE_FAIL"
     eventually(lambda: not is_alive(pid))
+    assert "was removed" in node.run("squeue").stderr
     assert "was removed" in node.run("rota", "restart").stderr
 
     (node.home / "nodes/a/state").unlink()  # It pretends not to have heard.

@@ -73,6 +73,8 @@ def _processes(home: Path) -> dict[str, Any]:
 
 def _summary(status: Status) -> str:
     nodes = status["nodes"].values()
+    if not nodes:
+        return "no nodes yet"
     cpus, memory_mb, gpus = (
         sum(node[key] for node in nodes) for key in ("cpus", "memory_mb", "gpus")
     )

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 import uvloop
 
 from rota.cli.commands import COMMANDS, dispatch
-from rota.cli.daemons import ROTA
+from rota.cli.daemons import ROTA, is_revoked
 from rota.cli.home import read_membership
 from rota.client.home import SYSTEM_HOME
 from rota.client.relay import Relay, write
@@ -76,12 +77,20 @@ class Offline:
             raise SystemExit(1)
         return True
 
+    def _was_removed(self) -> bool:
+        with suppress(OSError):  # Only the agent's own user can tell.
+            membership = read_membership(self._call.home)
+            return bool(membership and is_revoked(self._call.home, membership.name))
+        return False
+
     def give_up(self, error: OSError) -> int:
         call, command = self._call, COMMANDS.get(self._relay.name)
         opening = command.unreachable if command else ""
         if isinstance(error, TimeoutError):
             opening = opening.replace(UNREACHABLE, "Socket timed out on send/recv operation")
             problem = f"the controller of the cluster in {call.home} does not answer"
+        elif self._was_removed():
+            problem = "this host was removed from its cluster; `rota join` adds it again"
         elif isinstance(error, ConnectionResetError | BrokenPipeError):
             problem = f"the controller of the cluster in {call.home} cannot be reached"
         elif isinstance(error, FileNotFoundError | ConnectionError):

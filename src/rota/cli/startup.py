@@ -15,6 +15,7 @@ from rota.cli import daemons
 from rota.cli.daemons import Daemon, ask_controller
 from rota.cli.home import Settings, read_membership, read_settings, write_settings
 from rota.controller.configuration import read_config
+from rota.model.chore import ChoreKind
 from rota.model.errors import Refused
 from rota.wire import spool
 
@@ -142,8 +143,8 @@ def wind_down(home: Path, cancels: bool) -> int:
 def _wind_down_member(agent: Daemon) -> None:
     folders = (agent.folder / "spool").glob("*")
     records = filter(None, (spool.read_record(os.fspath(folder)) for folder in folders))
-    if jobs := sorted(
-        {r["step"][0] for r in records if "exit" not in r and r["boot"] == spool.boot_id()}
-    ):
+    steps = (r["step"] for r in records if "exit" not in r and r["boot"] == spool.boot_id())
+    # The site's own commands go on without the agent, and hand in their results when it is back.
+    if jobs := sorted({job for job, _, number in steps if number not in tuple(ChoreKind)}):
         hint = f"drain {agent.node} and wait, or cancel them, from the controller"
         raise Refused(f"jobs are still running here ({', '.join(map(str, jobs[:5]))})", hint)
