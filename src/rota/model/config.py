@@ -1,5 +1,6 @@
 """The contents of `rota.toml`."""
 
+import re
 import tomllib
 from bisect import bisect_left
 from collections.abc import Callable
