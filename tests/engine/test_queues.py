@@ -5,7 +5,7 @@ from rota.engine.reasons import Reasons
 from rota.model.config import parse_config
 from rota.model.errors import Refused
 from rota.model.job import State
-from rota.model.node import Drain
+from rota.model.node import Drain, Health
 from rota.model.selector import Selector
 from rota.model.spec import Request, Spec
 from rota.store.store import Store
@@ -319,3 +319,10 @@ def test_a_long_chain_of_singletons_has_estimates():
     jobs = [world.submit(after="singleton", time=60) for _ in range(510)]
     assert forecast.near(world.cluster)[jobs[2]].start == world.now + 120
     assert forecast.full(world.cluster, lambda: True)[jobs[-1]].start == world.now + 509 * 60
+
+
+def test_a_fault_of_a_node_is_notified_once():
+    cluster = World().cluster
+    for fault in ("/data is not mounted", "/data is not mounted", ""):
+        nodes.on_health(cluster, "n1", Health(fault))
+    assert cluster.output.notices == [("drained", "n1", "/data is not mounted")]

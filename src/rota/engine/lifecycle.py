@@ -7,6 +7,7 @@ step has reported does `_close` return its resources. Every way of ending goes t
 from rota.engine import chores
 from rota.engine.cluster import Cluster, Start
 from rota.engine.scheduling.timeline import FOREVER
+from rota.model import hostlist
 from rota.model.chore import Chore, ChoreKind
 from rota.model.job import (
     BATCH_STEP,
@@ -48,7 +49,7 @@ def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> 
     job.run = Run(job.attempts, queue, shares, cluster.now, steps_started=int(not job.leading_step))
     job.attempts += 1
     job.reason, job.detail = None, ""
-    cluster.file(job, "start", shares[0].node)
+    cluster.file(job, "start", hostlist.compress(share.node for share in shares))
     cluster.stirred.append(job)
     if cluster.config.prolog.command:
         chores.begin_for_job(cluster, ChoreKind.PROLOG, job, job.run.attempt, shares)

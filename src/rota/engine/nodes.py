@@ -51,7 +51,8 @@ def on_inventory(cluster: Cluster, inventory: Inventory) -> None:
         host = cluster.hosts.put(Node(machine, host.node.drain if host else None))
         cluster.record_node(name, host.node)
         cluster.follow_nodes()
-    host.online, host.is_torpid, host.is_lost, host.health = True, False, False, inventory.health
+    host.online, host.is_torpid, host.is_lost = True, False, False
+    _take_health(cluster, host, inventory.health)
     chores_before = [chore for chore in cluster.chores.values() if name in chore.active]
     steps_before = list(_steps_on(cluster, host))
 
@@ -127,8 +128,14 @@ def _interrupt(cluster: Cluster, host: Host, detail: str, steps: list[tuple[Job,
 
 def on_health(cluster: Cluster, name: str, health: Health) -> None:
     if host := cluster.hosts.named.get(name):
-        host.health = health
+        _take_health(cluster, host, health)
         cluster.hosts.refresh(host)
+
+
+def _take_health(cluster: Cluster, host: Host, health: Health) -> None:
+    if health.fault and not host.health.fault:
+        cluster.output.notices.append(Notice("drained", host.name, health.fault))
+    host.health = health
 
 
 def on_disconnect(cluster: Cluster, name: str) -> None:
