@@ -50,6 +50,12 @@ def test_jobs_run_with_their_users_ids_groups_and_rights(site, ana):
     assert {(site.work / name).stat().st_uid for name in ("new", "new/out")} == {1}
 
 
+def test_a_user_can_open_their_tasks_pipes_and_terminal_by_name(site, ana):
+    site.up("--multi-user")
+    assert site.ok("srun", "sh", "-c", "cat /dev/stdin > /dev/stdout", input="hi", **ana) == "hi"
+    assert site.ok("srun", "--pty", "sh", "-c", "echo hi > $(tty)", **ana).strip() == "hi"
+
+
 def test_root_need_not_be_able_to_read_a_users_files(site, ana):
     """Without these capabilities root is refused as it is by a file server that squashes it."""
     site.env["TMPDIR"] = str(site.work)  # Nor could it remove a private one from the local disk.
