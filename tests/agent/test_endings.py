@@ -16,6 +16,15 @@ def test_no_process_outlives_its_job_and_resources_return_once(cluster, ending):
     assert cluster.ok("sinfo", "-ho", "%C") == "0/4/0/4\n"
 
 
+def test_no_shell_of_a_cancelled_job_goes_on_to_its_next_line(cluster):
+    nest = "nest() { if [ $1 = 0 ]; then echo > deep; sleep 600; else (nest $(($1 - 1))); fi"
+    job = cluster.submit(f"{nest}; echo $1 >> went_on; }}; nest 200")
+    cluster.read("deep")
+    cluster.ok("scancel", job)
+    assert cluster.finish(job)["state"] == "CANCELLED"
+    assert not (cluster.work / "went_on").exists()
+
+
 def test_a_time_limit_in_seconds_is_exact_and_says_so_in_the_output(cluster):
     job = cluster.submit("sleep 600", "-t", "2s", "-o", "out")
     found = cluster.finish(job)

@@ -11,7 +11,8 @@ def become_subreaper() -> None:
         raise OSError("the kernel refused to make this process a subreaper")
 
 
-def below_us(cgroup_members: str | None) -> set[int]:
+def below_us(cgroup_members: str | None) -> list[int]:
+    """Parents come first: a shell that outlived its command would go on to its next line."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         if stat := _read(f"/proc/{name}/stat"):
@@ -21,7 +22,7 @@ def below_us(cgroup_members: str | None) -> set[int]:
         found += children.pop(pid, ())
     # The cgroup also has those that were born or orphaned while we looked.
     listed = map(int, _read(cgroup_members).split()) if cgroup_members else ()
-    return {*found, *listed} - {os.getpid()}
+    return list(dict.fromkeys([*found, *listed]))[1:]
 
 
 def _read(path: str) -> bytes:
