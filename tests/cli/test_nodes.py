@@ -107,6 +107,7 @@ def test_a_node_being_cleaned_is_not_reused_after_a_timeout_a_reload_or_a_crash(
     answer = fresh.up().json("why", second)
     assert (answer["state"], answer["blocked_by"]) == ("PENDING", [first])
     assert f"housekeeping after job {first} on n1" in answer["explanation"]
+    assert "It is next on n1." in fresh.ok("rota", "why", second)
     assert "housekeeping on n1" in fresh.ok("rota", "jobs")
     (fresh.work / "go.n1").touch()
     assert fresh.finish(second)["state"] == "COMPLETED" and fresh.read("ran.n1").count("\n") == 1

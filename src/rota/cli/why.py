@@ -120,12 +120,11 @@ def _in_words(job: Job, answer: dict[str, Any], clock: Clock) -> list[str]:
     if answer["state"] is not State.PENDING:
         return [f"{title}, so it waits for nothing.", *filter(None, [answer["explanation"]])]
     lines = [f"{title}: {answer['reason']}.", answer["explanation"]]
-    if answer["start_estimate"]:
-        where = hostlist.compress(answer["nodes"])
-        lines.append(
-            f"It should start {when(answer['start_estimate'])} on {where}, "
-            "or sooner if jobs end early."
-        )
+    start, where = answer["start_estimate"], hostlist.compress(answer["nodes"])
+    if start and when(start) == "now":
+        lines.append(f"It is next on {where}.")
+    elif start:
+        lines.append(f"It should start {when(start)} on {where}, or sooner if jobs end early.")
     elif answer["no_estimate_because"][1:] in answer["explanation"]:
         lines.append("So it has no start time.")
     else:
