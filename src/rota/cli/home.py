@@ -13,6 +13,7 @@ from rota.agent.dial import STATE_FILE, Membership
 from rota.client.home import short_hostname
 from rota.controller.configuration import CONFIG
 from rota.model.errors import Refused
+from rota.wire.files import write_atomically
 
 STORE, AGENTS_SOCKET = "rota.db", "agents.sock"
 _SETTINGS, _MEMBERSHIP, _OWNER = "up.json", "membership.json", "host"
@@ -98,15 +99,3 @@ def write_membership(home: Path, membership: Membership) -> None:
 
 def write_settings(home: Path, settings: Settings) -> None:
     write_atomically(home / _SETTINGS, msgspec.json.encode(settings), 0o600)
-
-
-def write_atomically(path: Path, data: bytes, mode: int) -> None:
-    if path.is_file() and path.read_bytes() == data:
-        return
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(draft, "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fchmod(file.fileno(), mode)
-        os.fsync(file.fileno())
-    draft.replace(path)

@@ -12,7 +12,7 @@ import zmq
 
 from rota.agent import dial
 from rota.cli import cluster, daemons
-from rota.cli.home import STORE, exclusive, read_membership, write_atomically, write_membership
+from rota.cli.home import STORE, exclusive, read_membership, write_membership
 from rota.cli.output import JSON
 from rota.cli.startup import bring_up
 from rota.client.home import short_hostname
@@ -24,6 +24,7 @@ from rota.model.membership import Invitation, Role, Token
 from rota.model.units import parse_duration
 from rota.slurm.command import Arguments, Command
 from rota.slurm.getopt import Option, UsageError
+from rota.wire.files import write_atomically
 
 _LIFETIME_S = 3600
 _KEY_FILE = "node.key"

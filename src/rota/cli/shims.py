@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 import rota
-from rota.cli.home import write_atomically
 from rota.cli.output import JSON, print_object
 from rota.controller.call import Call
 from rota.model.errors import Refused
 from rota.slurm.command import Arguments, Command
 from rota.slurm.commands import SLURM_COMMANDS
 from rota.slurm.getopt import UsageError
+from rota.wire.files import write_atomically
 
 _SIGNATURE = "# Written by `rota shims`."
 _MAX_INTERPRETER_BYTES = 120

@@ -1,6 +1,5 @@
 """Who may connect from other hosts. ZeroMQ does the cryptography, and asks here about each key."""
 
-import os
 import socket
 import time
 from pathlib import Path
@@ -10,6 +9,7 @@ import zmq
 from zmq.utils import z85
 
 from rota.model.errors import Refused
+from rota.wire.files import write_atomically
 from rota.wire.zeromq import Endpoint
 
 if TYPE_CHECKING:
@@ -29,11 +29,7 @@ def split_address(text: str) -> tuple[str, int]:
 def _secret_key(home: Path) -> bytes:
     path = home / _KEY_FILE
     if not path.exists():
-        with open(draft := path.with_suffix(".new"), "wb") as file:
-            file.write(zmq.curve_keypair()[1])
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        write_atomically(path, zmq.curve_keypair()[1], 0o600)
     return path.read_bytes().strip()
 
 

@@ -62,7 +62,9 @@ def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
             and (task.queue != ticket.queue or is_considered)
         )
         is_soon = task.start < cluster.now + ticket.duration_s
-        return (takes_its_place and task.start <= start) or (is_soon and bool(kept & {*task.nodes}))
+        return (takes_its_place and task.start <= start) or (
+            is_soon and not kept.isdisjoint(task.nodes)
+        )
 
     ahead = [
         other

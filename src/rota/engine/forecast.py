@@ -132,13 +132,14 @@ class Planner:
     def _plan(self, job: Job, tasks: Iterable[int | None]) -> bool:
         cluster, tickets = self.cluster, list(self.cluster.waiting.tickets(job))
         not_before = -inf if job.eligible_at else self._ready_at(job)
+        name = job.spec.uid, job.spec.name
         if not_before is None:
-            self._names_free_at[job.spec.uid, job.spec.name] = inf
+            self._names_free_at[name] = inf
             return True
         throttle = job.spec.array.throttle if job.spec.array else None
         ends = self._ends_of(job.array_id) if job.array_id else []
-        if self._last_starts and all(ticket.queue in self._last_starts for ticket in tickets):
-            not_before = max([not_before, *(self._last_starts[t.queue] for t in tickets[:1])])
+        if tickets and all(ticket.queue in self._last_starts for ticket in tickets):
+            not_before = max(not_before, self._last_starts[tickets[0].queue])
         for task in tasks:
             if not self._has_time():
                 return False
@@ -153,7 +154,6 @@ class Planner:
             heappush(ends, end)
             estimate = Estimate(start, ticket.queue, tuple(placement.layout), end)
             _note(self.estimates, job.id, task, estimate)
-            name = job.spec.uid, job.spec.name
             self._names_free_at[name] = max(end, self._names_free_at.get(name, end))
             if cluster.scheduler.lines[ticket.queue].depth == 1 and job.eligible_at:
                 self._last_starts[ticket.queue] = start

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rota.engine import admission, control, forecast
 from rota.engine.cluster import Cluster
 from rota.engine.scheduling.scheduler import Pass
+from rota.engine.scheduling.shape import ceil_divide
 from rota.model.errors import Refused
 from rota.model.indexes import Indexes
 from rota.model.spec import Spec
@@ -76,7 +77,7 @@ def guess(cluster: Cluster, job_id: int, current_start: float) -> list[Variant]:
         return make(sizes[bisect_left(sizes, True, key=lambda n: start_of(make(n)) > best) - 1])
 
     limit_s = cluster.queues.terms(spec, spec.queues[0]).time_limit_s
-    minutes = range(1, -(-limit_s // 60) if limit_s else _WEEK_MINUTES + 1)
+    minutes = range(1, ceil_divide(limit_s, 60) if limit_s else _WEEK_MINUTES + 1)
     shorter = least_change(partial(_with_time, Variant((), spec)), minutes)
     variants = [*_alternatives(cluster, spec), *filter(None, [shorter])]
     for make, sizes in _reductions(spec):
@@ -108,16 +109,15 @@ def _alternatives(cluster: Cluster, spec: Spec) -> Iterator[Variant]:
             cluster.queues.terms(spec, q).time_limit_s for q in (spec.queues[0], queue)
         )
         minutes = (cluster.config.queues[queue].max_time or after or 0) // 60
+        variant = Variant((f"--partition={queue}",), replace(spec, queues=(queue,)))
         if (
             after
             and (after < (before or inf) or cluster.queues.terms(spec, queue).breach)
             and minutes
         ):
-            minutes = min(minutes, -(-(before or _WEEK_MINUTES * 60) // 60))
-            shorter = replace(spec, queues=(queue,), time_limit_s=minutes * 60)
-            yield Variant((f"--partition={queue}", f"--time={minutes}"), shorter)
-        else:
-            yield Variant((f"--partition={queue}",), replace(spec, queues=(queue,)))
+            wanted = ceil_divide(before, 60) if before else _WEEK_MINUTES
+            variant = _with_time(variant, min(minutes, wanted))
+        yield variant
     if spec.begin_at and spec.begin_at > cluster.now:
         yield Variant(("--begin=now",), replace(spec, begin_at=None))
 

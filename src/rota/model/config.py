@@ -14,18 +14,19 @@ from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.units import parse_duration, parse_memory, parse_time_limit
 
-NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+NAME = re.compile(r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z")
 MAX_BYTES = 2**20
 
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 Depth = Annotated[int, Meta(ge=1, le=1_000_000)]
-_NAME, _PATH, _WORD = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z", r"^/[^\0]*\Z", r"^[^\0]*\Z"
+_PATH, _WORD = r"^/[^\0]*\Z", r"^[^\0]*\Z"
+_NAME_RULE = "a name has up to 64 letters, digits and `_.-`, and begins with a letter or digit"
 _RULES = {
-    _NAME: "a name has up to 64 letters, digits and `_.-`, and begins with a letter or digit",
+    NAME.pattern: _NAME_RULE,
     _PATH: "a path must begin with /",
     _WORD: "a command cannot hold a NUL character",
 }
-Name = Annotated[str, Meta(pattern=_NAME)]
+Name = Annotated[str, Meta(pattern=NAME.pattern)]
 AbsolutePath = Annotated[str, Meta(pattern=_PATH)]
 Command = tuple[Annotated[str, Meta(pattern=_WORD)], ...]
 
