@@ -129,6 +129,17 @@ class Cluster:
                     found.append(process)
         return found
 
+    def ask_processes(self, question):
+        """Each process's answer. Any of them may end meanwhile."""
+        answers = []
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                answers.append(question(process))
+        return answers
+
+    def process_names(self):
+        return self.ask_processes(psutil.Process.name)
+
     def close(self):
         with suppress(subprocess.TimeoutExpired):
             if "controller" in self.daemons():

@@ -3,8 +3,6 @@
 import os
 import signal
 
-import psutil
-
 from tests.cluster import eventually, is_alive
 
 # Each child notes its pid once it is set up. The last has lost its parent, session and variables.
@@ -61,13 +59,7 @@ def check_that_nothing_outlives(cluster, ending):
 
 
 def shepherds(cluster):
-    def is_shepherd(process):
-        try:
-            return process.name() == "rota-shepherd"
-        except psutil.NoSuchProcess:
-            return False
-
-    return list(filter(is_shepherd, cluster.processes()))
+    return [*filter(None, cluster.ask_processes(lambda p: p.name() == "rota-shepherd" and p))]
 
 
 def wait_until_idle(cluster):

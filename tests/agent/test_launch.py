@@ -1,12 +1,10 @@
 import os
 import resource
 import sys
-from contextlib import suppress
 
-import psutil
 import pytest
 
-from tests.agent.support import shepherds, wait_for
+from tests.agent.support import wait_for
 
 # The C library keeps signals 32 and 33 for itself, and the shell has a descriptor on its script.
 INHERITANCE = """#!/bin/sh
@@ -52,13 +50,11 @@ def test_usage_is_counted_for_each_job(cluster):
 def test_killing_python_by_name_would_miss_rota(cluster):
     cluster.submit(f"srun sh -c 'echo >ready; {wait_for('go')}'")
     cluster.read("ready")
-    names = set()
-    for process in cluster.processes():
-        with suppress(psutil.NoSuchProcess):
-            names.add(process.name())
+    names = set(cluster.process_names())
     assert names >= {"rota-controller", "rota-agent", "rota-shepherd", "srun"}
     assert not any("python" in name for name in names)
-    assert not any("python" in word for s in shepherds(cluster) for word in s.cmdline()[1:])
+    lines = cluster.ask_processes(lambda p: p.cmdline()[1:] * (p.name() == "rota-shepherd"))
+    assert any(lines) and not any("python" in word for line in lines for word in line)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from tests.agent.support import shepherds, wait_for, wait_until_idle
+from tests.agent.support import wait_for, wait_until_idle
 from tests.cluster import eventually, is_alive
 
 PIPE = subprocess.PIPE
@@ -99,7 +99,10 @@ def test_a_flood_of_output_arrives_whole_in_bounded_memory(cluster):
         left = size - len(run.stdout.read(1))
         for process in (*map(psutil.Process, [run.pid, *cluster.daemons().values()]),):
             sizes[process] = process.memory_info().rss
-        (shepherd,) = (each for each in shepherds(cluster) if each.children())
+        (shepherd,) = filter(
+            None,
+            cluster.ask_processes(lambda p: p.name() == "rota-shepherd" and p.children() and p),
+        )
         sizes[shepherd] = shepherd.memory_info().rss
         while left:
             left -= len(run.stdout.read(min(left, 2**22)))

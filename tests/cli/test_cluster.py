@@ -14,7 +14,7 @@ def test_run_starts_a_private_cluster_by_itself(fresh):
     assert "starting your cluster" in first.stderr
     assert fresh.run("rota", "run", "true").stderr == ""
 
-    assert not [c for process in fresh.processes() for c in process.net_connections("inet")]
+    assert not any(fresh.ask_processes(lambda process: process.net_connections("inet")))
     assert stat.S_IMODE(fresh.home.stat().st_mode) == 0o700
     assert stat.S_IMODE((fresh.home / "rota.db").stat().st_mode) == 0o600
 
@@ -22,7 +22,7 @@ def test_run_starts_a_private_cluster_by_itself(fresh):
 def test_several_ups_at_once_start_one_cluster(fresh):
     racers = [fresh.spawn(ROTA, "up", "--nodes=2", stdout=-3) for _ in range(4)]
     assert [racer.wait(60) for racer in racers] == [0] * 4
-    names = [process.name() for process in fresh.processes()]
+    names = fresh.process_names()
     assert (names.count("rota-controller"), names.count("rota-agent")) == (1, 2)
 
 

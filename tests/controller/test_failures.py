@@ -62,7 +62,7 @@ def test_a_store_that_cannot_be_written_refuses_work_and_then_recovers(fresh):
     assert (refused.returncode, refused.stdout) == (1, "")
     assert "could not write to its store" in refused.stderr
     (fresh.work / "go").touch()
-    eventually(lambda: not any(p.name() in ("sh", "sleep") for p in fresh.processes()))
+    eventually(lambda: {"sh", "sleep"}.isdisjoint(fresh.process_names()))
     assert fresh.ok("squeue", "-ho", "%i %t") == f"{running} R\n"
 
     resource.prlimit(pid, resource.RLIMIT_FSIZE, before)

@@ -31,7 +31,8 @@ def test_a_job_runs_across_hosts_and_each_can_use_the_cluster(network):
     assert (head.finish(job)["state"], head.read(f"slurm-{job}.out")) == ("COMPLETED", "a a b b\n")
     assert "only an administrator" in first.run("rota", "token").stderr
     assert "No faults" in head.ok("rota", "doctor")
-    assert not [c for p in first.processes() for c in p.net_connections() if c.status == "LISTEN"]
+    sockets = first.ask_processes(lambda process: process.net_connections())
+    assert "LISTEN" not in {socket.status for some in sockets for socket in some}
 
 
 def test_tokens_expire_and_a_name_cannot_be_taken_over(network):
@@ -102,9 +103,8 @@ def test_a_gigabyte_from_a_step_survives_the_death_of_every_daemon_and_stalls_no
             digest.update(chunk)
             if count % 200 == 199 and victims:
                 assert login.ok("srun", "echo", "meanwhile") == "meanwhile\n"
-                assert (
-                    max(p.memory_info().rss for h in network.hosts for p in h.processes()) < 150e6
-                )
+                for host in network.hosts:
+                    assert max(host.ask_processes(lambda p: p.memory_info().rss)) < 150e6
                 (victim := victims.pop()).kill()
                 victim.up()
     assert (srun.returncode, digest.hexdigest(), victims) == (0, expected, [])
