@@ -189,7 +189,7 @@ def test_hosts_speak_only_for_the_users_that_their_role_allows(network):
     assert head.read(f"slurm-{job}.out") == "daemon\n"
     assert node.ok("squeue", "-ho", "%u", **ana) == "daemon\n"
     assert node.run("squeue", **raj).returncode == 1
-    assert "belongs to daemon" in login.run("scancel", job, **raj).stderr
+    assert "belongs to another user" in login.run("scancel", job, **raj).stderr
     assert "root's commands are not taken" in login.run("scancel", job).stderr
     admin.ok("scancel", job)
     assert head.finish(job)["state"] == "CANCELLED"

@@ -1,6 +1,7 @@
 """One machine that serves several real users."""
 
 import os
+import re
 import stat
 
 import pytest
@@ -91,7 +92,7 @@ def test_one_user_is_kept_out_of_anothers_job(site, ana, raj):
         f"rota shell {job} true",
     ):
         done = site.run(*command.split(), **raj)
-        assert done.returncode and "belongs to daemon" in done.stderr, done
+        assert done.returncode and re.search("belongs to another user|you have no job", done.stderr)
     site.ok("scancel", "--user=daemon", **raj)
     assert [site.job(each)["state"] for each in (job, held)] == ["RUNNING", "PENDING"]
 

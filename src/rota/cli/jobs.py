@@ -41,7 +41,7 @@ def _in_order(job: Job) -> tuple[int, float]:
 
 async def look_up(call: Call, selectors: list[Selector]) -> list[Job]:
     """The selected jobs, however old. One that never existed is an error."""
-    stored = await call.service.stored_jobs({selector.job for selector in selectors})
+    stored = await call.stored_jobs({selector.job for selector in selectors})
     found: dict[int, Job] = {}
     by_id: dict[int | None, list[Job]] = {}
     for job in stored:
@@ -50,7 +50,7 @@ async def look_up(call: Call, selectors: list[Selector]) -> list[Job]:
     for selector in selectors:
         jobs = [job for job in by_id.get(selector.job, ()) if selector.matches(job)]
         if not jobs:
-            raise Refused(f"there is no job {selector}")
+            raise Refused(f"{'there is' if call.reader is None else 'you have'} no job {selector}")
         found |= {job.id: narrow(job, selectors) if job.indexes else job for job in jobs}
     return sorted(found.values(), key=_in_order)
 
@@ -142,14 +142,14 @@ async def jobs(call: Call, args: Arguments) -> None:
     if args.operands:
         return await _print_jobs(call, args, await look_up(call, selected(args)))
     if "all" in args:
-        stored = await asyncio.to_thread(call.service.history.jobs_since, 0)
+        stored = await call.jobs_since(0)
         return await _print_jobs(call, args, sorted(stored, key=_in_order))
     listing = Listing(call, call.service.cluster)
     current = sorted(listing.current_jobs(), key=_in_order)
     shown = {job.id: job for job in current if job.state in LIVE or job.id in listing.housekeeping}
     # Housekeeping can outlast the time for which a finished job is kept at hand.
     if older := listing.housekeeping.keys() - shown.keys():
-        shown |= {job.id: job for job in await call.service.stored_jobs(older) if job.id in older}
+        shown |= {job.id: job for job in await call.stored_jobs(older) if job.id in older}
     await _print_jobs(call, args, sorted(shown.values(), key=_in_order))
     # These may have left no output file, and would otherwise vanish without a trace.
     failed = [

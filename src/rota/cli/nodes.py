@@ -94,12 +94,14 @@ async def manage_nodes(call: Call, args: Arguments) -> None:
     return await _list(call, args, names)
 
 
-def _selected(cluster: Cluster, args: Arguments, texts: list[str]) -> list[tuple[Chore, list[str]]]:
+def _selected(call: Call, args: Arguments, texts: list[str]) -> list[tuple[Chore, list[str]]]:
     """Housekeeping, and its nodes, as far as the options choose them."""
     selectors, chosen = [Selector.parse(text) for text in (*texts, *args.get("job", ()))], []
+    cluster = call.service.cluster
     for chore in cluster.chores.values():
         job = cluster.jobs.get(chore.id.job)
         is_named = any(s.matches(job) if job else s.job == chore.id.job for s in selectors)
+        is_named &= call.reader in (None, chore.uid)
         held = [s.node for s in chore.held if s.node in args.get("nodes", (s.node,))]
         if chore.kind is ChoreKind.HOUSEKEEPING and held and (is_named or not selectors):
             chosen.append((chore, held))
@@ -114,17 +116,17 @@ async def housekeeping(call: Call, args: Arguments) -> None:
         raise UsageError("name jobs or --nodes, or give --all")
     rows = [
         {
-            "job": chore.id.job,
+            "job": chore.id.job if call.reader in (None, chore.uid) else None,
             "nodes": held,
             "active_nodes": [node for node in held if node in chore.active],
             "elapsed_s": time.time() - chore.started_at,
         }
-        for chore, held in _selected(call.service.cluster, args, texts)
+        for chore, held in _selected(call, args, texts)
     ]
 
     def kill(cluster: Cluster) -> None:
         cluster.require_admin("kill housekeeping")
-        if not (chosen := _selected(cluster, args, texts)) and "all" not in args:
+        if not (chosen := _selected(call, args, texts)) and "all" not in args:
             raise Refused("no such housekeeping is running")
         for chore, held in chosen:
             for node in (node for node in held if node in chore.active):
@@ -142,7 +144,12 @@ async def housekeeping(call: Call, args: Arguments) -> None:
 
 def _cells(row: dict[str, Any]) -> tuple[object, ...]:
     counts = len(row["nodes"]), len(row["active_nodes"])
-    return row["job"], *counts, format_duration(row["elapsed_s"]), hostlist.compress(row["nodes"])
+    return (
+        row["job"] or "-",
+        *counts,
+        format_duration(row["elapsed_s"]),
+        hostlist.compress(row["nodes"]),
+    )
 
 
 def _states(text: str) -> list[str]:

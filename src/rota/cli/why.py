@@ -1,7 +1,7 @@
 """rota why."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import partial
 from math import inf
 from typing import Any
@@ -17,7 +17,7 @@ from rota.engine.reasons import PRIORITY, RESOURCES, THROTTLED
 from rota.engine.suggestions import MARGIN_S, Variant
 from rota.model import hostlist
 from rota.model.job import Job, State
-from rota.model.units import format_duration
+from rota.model.units import counted, format_duration
 from rota.slurm.clock import Clock
 from rota.slurm.command import Arguments, Command
 from rota.slurm.facts import Facts, Listing, narrow
@@ -41,6 +41,12 @@ async def why(call: Call, args: Arguments) -> None:
     waits = job.state is State.PENDING
     obstacles = blockers.of(service.cluster, job, estimates) if waits else Blockers()
     start = row.start_estimate
+    blocking = [*obstacles.holding, *obstacles.cleaning, *obstacles.ahead]
+    own = [
+        other
+        for other in blocking
+        if call.reader is None or row.listing.knows(other) or other in row.listing.housekeeping
+    ]
     answer: dict[str, Any] = {
         "id": job.id,
         "state": job.state,
@@ -49,7 +55,8 @@ async def why(call: Call, args: Arguments) -> None:
         "start_estimate": start,
         "no_estimate_because": row.no_estimate_because,
         "nodes": row.planned_nodes,
-        "blocked_by": [*obstacles.holding, *obstacles.cleaning, *obstacles.ahead],
+        "blocked_by": own,
+        "blocked_by_others": len(blocking) - len(own),
     }
     # A change is tried on an array's first waiting task, and a new array would have a new throttle.
     is_next = not job.indexes or job.indexes.first in (row.job.indexes or [row.job.task])
@@ -61,22 +68,28 @@ async def why(call: Call, args: Arguments) -> None:
         call.say(*_in_words(row.job, answer, row.listing.clock))
 
 
-def _named(cluster: Cluster, ids: Iterable[int]) -> str:
-    labels = [cluster.jobs[i].label if i in cluster.jobs else str(i) for i in ids]
+def _named(listing: Listing, ids: Sequence[int], prefix: str = "") -> str:
+    jobs, is_private = listing.cluster.jobs, listing.call.reader is not None
+    labels = [
+        jobs[i].label if i in jobs else str(i) for i in ids if not is_private or listing.knows(i)
+    ]
     more = f" and {len(labels) - _JOBS_NAMED} more" if len(labels) > _JOBS_NAMED else ""
-    return f"job{'s' * (len(labels) > 1)} {', '.join(labels[:_JOBS_NAMED])}{more}"
+    own = f"{prefix}job{'s' * (len(labels) > 1)} {', '.join(labels[:_JOBS_NAMED])}{more}"
+    others = f"{counted(len(ids) - len(labels), 'job')} of other users"
+    return " and ".join([own] * bool(labels) + [others] * (len(labels) < len(ids)))
 
 
 def _explain(row: Facts, obstacles: Blockers) -> str:
-    cluster, in_line = row.listing.cluster, row.reason in (PRIORITY, RESOURCES)
+    listing, in_line = row.listing, row.reason in (PRIORITY, RESOURCES)
     sentences = [(in_line and obstacles.cause) or row.reason.detail]
     if obstacles.holding:
-        sentences.append(f"it waits for running {_named(cluster, obstacles.holding)} to end")
+        sentences.append(f"it waits for {_named(listing, obstacles.holding, 'running ')} to end")
     for job_id in obstacles.cleaning[:_JOBS_NAMED]:
-        where = hostlist.compress(row.listing.housekeeping.get(job_id, ()))
-        sentences.append(f"it waits for the housekeeping after job {job_id} on {where}")
+        where = hostlist.compress(listing.housekeeping.get(job_id, ()))
+        after = f"job {job_id} on {where}" if where else "a job of another user"
+        sentences.append(f"it waits for the housekeeping after {after}")
     if obstacles.ahead and row.job.eligible_at:
-        sentences.append(f"ahead of it in line: {_named(cluster, obstacles.ahead)}")
+        sentences.append(f"ahead of it in line: {_named(listing, obstacles.ahead)}")
     return " ".join(f"{text[0].upper()}{text[1:]}." for text in sentences)
 
 

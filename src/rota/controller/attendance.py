@@ -77,7 +77,7 @@ def require_own(call: Call, job_id: int) -> None:
     """A caller who comes back with a job's id has not thereby shown that it is theirs."""
     job = call.service.cluster.jobs.get(job_id)
     if job and job.spec.uid != call.uid and not call.is_admin:
-        raise Refused(f"job {job.label} belongs to {job.spec.user}", code=Code.DENIED)
+        raise Refused(f"job {job_id} belongs to another user", code=Code.DENIED)
 
 
 def _readers(step: Step, program: Program) -> list[int]:

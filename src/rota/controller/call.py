@@ -1,15 +1,17 @@
 """One run of a command, as the command sees it: who called, with what, and how to answer."""
 
+import asyncio
 import os
 import pwd
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from rota.model.errors import Code, Refused
+from rota.model.job import Job
 from rota.wire import frames
 from rota.wire import relay as wire
 from rota.wire.relay import Field
@@ -77,6 +79,22 @@ class Call(ABC):
     def is_admin(self) -> bool:
         named = self.account.pw_name in self.service.config.cluster.administrators
         return self.caller.may_be_admin and (named or self.uid in (0, os.geteuid()))
+
+    @cached_property
+    def reader(self) -> int | None:
+        """The uid whose jobs and usage alone this caller sees, or None if it sees everyone's."""
+        return None if self.is_admin or self.service.config.cluster.open_queue else self.uid
+
+    def visible(self, jobs: Iterable[Job]) -> Iterable[Job]:
+        reader = self.reader
+        return jobs if reader is None else (job for job in jobs if job.spec.uid == reader)
+
+    async def stored_jobs(self, ids: Iterable[int]) -> list[Job]:
+        return list(self.visible(await self.service.stored_jobs(ids)))
+
+    async def jobs_since(self, time: float) -> list[Job]:
+        """Those that had not finished by then."""
+        return await asyncio.to_thread(self.service.history.jobs_since, time, self.reader)
 
     @property
     def has_command_running(self) -> bool:

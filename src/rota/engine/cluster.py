@@ -110,7 +110,7 @@ class Cluster:
 
     def require_owner(self, job: Job) -> None:
         if self.actor not in (None, job.spec.uid):
-            raise Refused(f"job {job.label} belongs to {job.spec.user}", code=Code.DENIED)
+            raise Refused(f"job {job.array_id or job.id} belongs to another user", code=Code.DENIED)
 
     def new_id(self) -> int:
         self.next_id += 1
@@ -251,9 +251,6 @@ class Cluster:
             self.withdraw(job)
         job.task, job.indexes = (taken.first, None) if len(taken) == 1 else (None, taken)
         return job
-
-    def knows(self, job_id: int) -> bool:
-        return job_id in self.jobs or job_id in self.families
 
     def is_live(self, job_id: int) -> bool:
         """Whether the job, or any task of the array, has yet to finish."""

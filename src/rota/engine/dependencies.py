@@ -32,6 +32,13 @@ def check(cluster: Cluster, dependency: Dependency | None, job: Job | None = Non
             problem = f"the dependency names job {condition.job}{task}, which was never submitted"
             hint = f"the newest job is {cluster.next_id - 1}" if cluster.next_id > 1 else ""
             raise Refused(problem, hint, Code.DEPENDENCY)
+        # Waiting for a job would tell when and how it ended.
+        if cluster.actor is not None and not cluster.config.cluster.open_queue:
+            family = cluster.families.get(condition.job)
+            parent = next(iter(family.records.values())) if family else cluster.jobs[condition.job]
+            if parent.spec.uid != cluster.actor:
+                problem = f"the dependency names job {condition.job}, which is another user's"
+                raise Refused(problem, "this cluster keeps jobs private", Code.DEPENDENCY)
     if job is None:
         return
     seen, ahead = set(), [condition.job for condition in conditions]

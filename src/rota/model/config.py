@@ -78,6 +78,7 @@ class ClusterConfig(Section, frozen=True):
     required_mounts: tuple[AbsolutePath, ...] = ()
     notify: Command = ()
     administrators: tuple[str, ...] = ()
+    open_queue: bool = False
 
     @property
     def heartbeat_s(self) -> float:

@@ -51,7 +51,7 @@ class Listing:
 
     def __init__(self, call: Call, cluster: Cluster) -> None:
         self.cluster, self.environment = cluster, call.environment
-        self.reader = None if call.is_admin else call.uid
+        self.call = call
         self.clock = Clock(call.environment)
         self.reasons, self.forecasts = Reasons(cluster), call.service.forecasts
 
@@ -59,9 +59,15 @@ class Listing:
     def housekeeping(self) -> dict[int, list[str]]:
         """The nodes that are still held after each job."""
         held: dict[int, list[str]] = {}
-        for chore in (chore for chore in self.cluster.chores.values() if chore.held):
-            held.setdefault(chore.id.job, []).extend(share.node for share in chore.held)
+        for chore in self.cluster.chores.values():
+            if chore.held and self.call.reader in (None, chore.uid):
+                held.setdefault(chore.id.job, []).extend(share.node for share in chore.held)
         return held
+
+    def knows(self, job_id: int) -> bool:
+        family = self.cluster.families.get(job_id)
+        job = next(iter(family.records.values())) if family else self.cluster.jobs.get(job_id)
+        return job is not None and self.call.reader in (None, job.spec.uid)
 
     def current_jobs(self, selectors: list[Selector] | None = None) -> list[Job]:
         """Live and just-finished jobs. Arrays are copied: their tasks split off as we print."""
@@ -70,7 +76,7 @@ class Listing:
         if selectors is not None:
             jobs = {j.id: j for s in selectors for j in control.find(cluster, s)}.values()
         horizon = self.clock.now - cluster.config.cluster.keep_finished
-        recent = (job for job in jobs if job.ended_at is None or job.ended_at >= horizon)
+        recent = (j for j in self.call.visible(jobs) if j.ended_at is None or j.ended_at >= horizon)
         return [narrow(job, selectors) if job.indexes else job for job in recent]
 
 
@@ -290,7 +296,7 @@ class Facts:
     @property
     def is_own(self) -> bool:
         """Arguments may hold a script or secrets, so others do not see them."""
-        return self.listing.reader in (None, self.spec.uid)
+        return self.spec.uid == self.listing.call.uid or self.listing.call.is_admin
 
     @property
     def directory(self) -> str:

@@ -87,9 +87,9 @@ async def _jobs(call: Call, args: Arguments, clock: Clock) -> list[tuple[Job, se
     for selector in selectors:
         by_id[selector.job].append(selector)
     if "jobs" in args:
-        stored = await call.service.stored_jobs({selector.job for selector in selectors})
+        stored = await call.stored_jobs({selector.job for selector in selectors})
     else:
-        stored = await asyncio.to_thread(call.service.history.jobs_since, start)
+        stored = await call.jobs_since(start)
     found = []
     for job in sorted(filter(wanted, stored), key=id_order):
         near = [s for s in (*by_id[job.id], *by_id[job.array_id]) if s.matches(job)]

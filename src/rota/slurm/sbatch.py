@@ -2,6 +2,7 @@
 
 import os.path
 
+from rota.controller.attendance import require_own
 from rota.controller.call import Call, decode, encode
 from rota.model.errors import Refused
 from rota.model.job import Job, State
@@ -81,9 +82,10 @@ def _directives(call: Call, args: Arguments, name: str, script: bytes, only_own:
 
 
 async def _wait(call: Call, job_id: int) -> int:
+    require_own(call, job_id)
     await call.persist(job_id)
     await call.service.until(job_id, lambda cluster: not cluster.is_live(job_id))
-    return max(map(exit_status, await call.service.stored_jobs([job_id])))
+    return max(map(exit_status, await call.stored_jobs([job_id])), default=1)
 
 
 def exit_status(job: Job) -> int:

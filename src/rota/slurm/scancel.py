@@ -60,7 +60,11 @@ async def scancel(call: Call, args: Arguments) -> int:
             return list(map(str, selectors)), [failure for some in each for failure in some]
         # Only a running job can take a signal, and a filter does not single out the others.
         able = LIVE if number in (None, SIGKILL) else {State.RUNNING}
-        jobs = [job for job in cluster.jobs.values() if job.state in able and is_wanted(job)]
+        jobs = [
+            job
+            for job in call.visible(cluster.jobs.values())
+            if job.state in able and is_wanted(job)
+        ]
         for job in jobs:
             with suppress(Refused):
                 act(None, cluster, job)

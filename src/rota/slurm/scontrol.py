@@ -35,7 +35,7 @@ def _on_jobs(batch: Batch, postscript: str = "") -> Verb:
         for word in words:
             key, _, text = word.rpartition("=")
             if key.lower() in ("name", "jobname"):
-                jobs = call.service.cluster.jobs.values()
+                jobs = call.visible(call.service.cluster.jobs.values())
                 ids = {j.array_id or j.id for j in jobs if j.spec.name == text and j.state in LIVE}
                 if not ids:
                     raise args.command.error(f"no job in the queue is named {text!r}")

@@ -208,7 +208,7 @@ def _select(call: Call, args: Arguments) -> Iterable[Facts]:
         raise args.command.error(f"Invalid node name {unknown[0]}")
     # `-j "$IDS"` with no ids in it selects nothing.
     jobs = listing.current_jobs([] if args.operands and not selectors else selectors)
-    if selectors and len(selectors) == 1 and not listing.cluster.knows(selectors[0].job):
+    if selectors and len(selectors) == 1 and not listing.knows(selectors[0].job):
         raise Failure("slurm_load_jobs error: Invalid job id specified")
     jobs = sorted(filter(wanted, (job for job in jobs if job.state in states)), key=_default_order)
     if "steps" in args:

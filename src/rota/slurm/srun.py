@@ -104,7 +104,7 @@ async def _run_job(call: Call, args: Arguments) -> int:
         await service.until(job_id, lambda cluster: not _is_completing(cluster, job_id))
 
     require_own(call, job_id)
-    (job,) = await service.stored_jobs([job_id])
+    (job,) = await call.stored_jobs([job_id])
     stored = await service.stored_steps(job_id)
     ran = [step for step in stored if job.run and step.id[1:] == (job.run.attempt, 0)]
     if not ran:
@@ -144,7 +144,7 @@ async def await_start(
 
 
 async def revoked(call: Call, args: Arguments, job_id: int) -> Failure:
-    details = [job.detail for job in await call.service.stored_jobs([job_id]) if job.detail]
+    details = [job.detail for job in await call.stored_jobs([job_id]) if job.detail]
     return args.command.error(f"Job allocation {job_id} has been revoked", *details)
 
 
@@ -167,6 +167,7 @@ async def _run_step(call: Call, args: Arguments, job_id: int) -> int:
 
 def _confirm(call: Call, args: Arguments, job_id: int) -> None:
     job, name = call.service.cluster.jobs.get(job_id), args.command.program
+    require_own(call, job_id)
     if job and job.state in ACTIVE:
         return
     problem = f"Slurm job {job_id} has expired"

@@ -26,15 +26,15 @@ class History:
         )
         return [decode_job(record) for (record,) in self._query(query, json.dumps(list(ids)))]
 
-    def jobs_since(self, time: float) -> list[Job]:
+    def jobs_since(self, time: float, uid: int | None = None) -> list[Job]:
         """Jobs that had not finished by then."""
         query = """
             SELECT record FROM jobs WHERE id IN (
                 SELECT id FROM jobs WHERE ended_at IS NULL
-                UNION ALL SELECT id FROM jobs WHERE ended_at >= ?
-            ) ORDER BY id
+                UNION ALL SELECT id FROM jobs WHERE ended_at >= ?1
+            ) AND uid = coalesce(?2, uid) ORDER BY id
         """
-        return [decode_job(record) for (record,) in self._query(query, time)]
+        return [decode_job(record) for (record,) in self._query(query, time, uid)]
 
     def steps(self, job_ids: Iterable[int]) -> defaultdict[int, list[Step]]:
         query = (
@@ -51,8 +51,8 @@ class History:
         )
         return [Event(*row) for row in self._query(query, json.dumps(list(job_ids)))]
 
-    def _query(self, query: str, parameter: object) -> Iterable[Any]:
+    def _query(self, query: str, *parameters: object) -> Iterable[Any]:
         if not hasattr(self._local, "db"):
             self._local.db = connect(self._path)
-        rows: Iterable[Any] = self._local.db.execute(query, (parameter,))
+        rows: Iterable[Any] = self._local.db.execute(query, parameters)
         return rows

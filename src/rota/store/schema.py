@@ -30,6 +30,7 @@ MIGRATIONS = [
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY,
         array_id INTEGER,
+        uid INTEGER NOT NULL,
         state TEXT NOT NULL,
         ended_at REAL,
         record BLOB NOT NULL

@@ -92,10 +92,10 @@ class Store:
                 raise Deposed
             db.executemany("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", blobs.items())
             db.executemany(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
                 " state = excluded.state, ended_at = excluded.ended_at, record = excluded.record",
                 [
-                    (j.id, j.array_id, str(j.state), j.ended_at, encode(j))
+                    (j.id, j.array_id, j.spec.uid, str(j.state), j.ended_at, encode(j))
                     for j in changes.jobs.values()
                 ],
             )
