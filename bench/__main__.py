@@ -6,7 +6,7 @@ from importlib import import_module
 
 from bench.peers import SLURM_PEER
 
-BENCHMARKS = ("throughput", "latency", "steps", "scale", "planning", "replay")
+BENCHMARKS = ("throughput", "latency", "steps", "scale", "planning", "replay", "limits", "shares")
 
 if __name__ == "__main__":
     names = sys.argv[1:] or BENCHMARKS

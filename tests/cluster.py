@@ -14,7 +14,15 @@ import psutil
 from rota.agent import cgroups
 
 ROTA = str(Path(sys.executable).with_name("rota"))
-FINISHED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY"}
+FINISHED = {
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "TIMEOUT",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+}
 
 
 def eventually(check, timeout_s=30):

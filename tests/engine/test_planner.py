@@ -6,7 +6,6 @@ import pytest
 
 from rota.engine import blockers, forecast
 from rota.engine.scheduling.plan import Plan
-from rota.engine.scheduling.scheduler import Pass
 from rota.model.config import Policy, QueueConfig
 from rota.model.job import ACTIVE, State
 from rota.model.spec import Request, Spec
@@ -95,8 +94,8 @@ def test_no_reservation_is_delayed_and_every_job_starts(seed, policy):
         running = [job for job in cluster.jobs.values() if job.state in ACTIVE]
         for job in (job for job in running if job.id not in before):
             ends[job.id] = world.now + rng.choice([1, 0.5, 0.1]) * asks[job.id].duration
-        if order := cluster.scheduler.lines["main"].order:
-            head = cluster.jobs[order[0].job]
+        if order := world.line():
+            head = cluster.jobs[order[0]]
             in_turn = [
                 j
                 for j in running
@@ -112,9 +111,13 @@ def test_no_reservation_is_delayed_and_every_job_starts(seed, policy):
         # The pass that was kept has done all that a new one would. On several nodes, a new one
         # may reserve others that are free as soon, so there the kept plan is the judge.
         if len(capacity) == 1:
-            Pass(cluster.scheduler, world.now).run(world.now, lambda *_: pytest.fail("missed"), 1e9)
-        for ticket in order[: cluster.scheduler.lines["main"].depth]:
-            plan = cluster.scheduler._pass.plan
+            cluster.scheduler.start_afresh()
+            cluster.scheduler.run(world.now, lambda *_: pytest.fail("missed"))
+        for job in order[: cluster.scheduler.lines["main"].depth]:
+            plan, (ticket,) = (
+                cluster.scheduler._pass.plan,
+                cluster.waiting.tickets(cluster.jobs[job]),
+            )
             assert not plan.fit_now(ticket.shape, world.now, ticket.duration_s)
 
     def submit():
@@ -159,7 +162,8 @@ def test_the_simulator_schedules_as_the_whole_engine_does(policy):
         j._replace(submitted_at=j.submitted_at + n / 1024, run_s=j.run_s - n / 2**20)
         for n, j in enumerate(random_log(0), 1)
     ]
-    world = World(machine("n1", 16), config=f'[queues.main]\npolicy = "{policy}"')
+    config = f'[priority]\nfair_share = 0\n[queues.main]\npolicy = "{policy}"'
+    world = World(machine("n1", 16), config=config)
     starts, coming = {}, list(jobs)
     while coming or world.active():
         running = {n: starts[n] + jobs[n - 1].run_s for n in map(int, world.active())}

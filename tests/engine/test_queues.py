@@ -195,7 +195,7 @@ def test_top_reorders_one_users_jobs_and_passes_nobody_else():
         world.submit(spec={"uid": uid})
     failures = world.do(control.move_to_top, [Selector(5), Selector(1), Selector(99)])
     assert [selector.job for selector, _ in failures] == [1, 99]
-    assert [ticket.job for ticket in world.cluster.scheduler.lines["main"].order] == [5, 3, 2, 4]
+    assert world.line() == [5, 3, 2, 4]
 
 
 def test_users_can_only_lower_a_priority():
@@ -220,7 +220,7 @@ def test_a_pass_that_pauses_ends_as_one_that_does_not():
             admission.submit(
                 world.cluster, Spec("", "", request=request, time_limit_s=500 - 12 * n)
             )
-        world.cluster.waiting.update()
+        world.cluster.waiting.update(world.now)
         turns = 0
         while not world.cluster.scheduler.is_settled:
             turn.advance(world.cluster, effort)
@@ -269,10 +269,10 @@ def test_responsive_learns_who_is_quick_but_priority_still_rules():
         world.wait(run_s)
         world.end(job)
     submit(1)
-    slow, quick, urgent = submit(1), submit(2), submit(1, nice=-1)
+    slow, quick, urgent = submit(1), submit(2), submit(1, nice=-1000)
     world.wait(86400)
     late = submit(2)
-    order = [ticket.job for ticket in world.cluster.scheduler.lines["main"].order]
+    order = world.line()
     assert order == [urgent, quick, slow, late]
 
 

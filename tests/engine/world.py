@@ -1,9 +1,12 @@
 """The real engine and store, with a made-up clock and nodes that do as they are told."""
 
+import shlex
 from collections import Counter
 
 from rota.engine import admission, control, lifecycle, nodes, turn
 from rota.engine.cluster import Cluster, Start, earliest_begin
+from rota.engine.hosts import Promised
+from rota.engine.reasons import Reasons
 from rota.model.chore import Chore
 from rota.model.config import parse_config
 from rota.model.dependency import parse_dependency
@@ -14,6 +17,7 @@ from rota.model.node import Gpu, Health, Machine
 from rota.model.records import Snapshot
 from rota.model.selector import Selector
 from rota.model.spec import Array, Program, Request, Spec
+from rota.slurm import sacctmgr
 
 
 def machine(name, cpus=4, memory_mb=16000, gpus=(), **fields):
@@ -118,6 +122,17 @@ class World:
     def is_online(self, node):
         return node in self.cluster.hosts.named and self.cluster.hosts.named[node].online
 
+    def line(self, name="main"):
+        return [place[2] for place in self.cluster.waiting.backlog.first_in(name, 10**6)]
+
+    def manage(self, *commands):
+        """As with sacctmgr."""
+        for verb, *words in map(shlex.split, commands):
+            assert self.do(sacctmgr.CHANGES[verb][0], sacctmgr.parse(verb, words))
+
+    def reason(self, text):
+        return Reasons(self.cluster).of(self.job(text))
+
     def active(self):
         return [job.label for job in self.cluster.jobs.values() if job.state in ACTIVE]
 
@@ -127,7 +142,8 @@ class World:
         active = [job for job in cluster.jobs.values() if job.state in ACTIVE]
         booked = {job.id: job.run.shares for job in active}
         booked |= {chore.id: chore.held for chore in cluster.chores.values() if chore.held}
-        assert cluster.hosts.timeline.claims.keys() == booked.keys()
+        promised = {job.id for job in cluster.jobs.values() if job.promise}
+        assert cluster.hosts.timeline.claims.keys() == {*booked, *map(Promised, promised)}
         for name, hardware in self.machines.items():
             shares = [s for held in booked.values() for s in held if s.node == name]
             gpus = [gpu for share in shares for gpu in share.gpus]
@@ -136,8 +152,8 @@ class World:
             assert len(gpus) == len(set(gpus)) and set(gpus) <= set(range(len(hardware.gpus)))
         pending = [job for job in cluster.jobs.values() if job.state is State.PENDING]
         ready = [j for j in pending if (at := earliest_begin(j)) is not None and at <= cluster.now]
-        assert cluster.waiting.jobs.keys() == {job.id for job in ready}
+        assert cluster.waiting.jobs.keys() == {job.id for job in ready} - promised
         for name, line in cluster.scheduler.lines.items():
             tickets = [t for held in cluster.scheduler.tickets.values() for t in held]
-            assert list(line.order) == sorted(t for t in tickets if t.queue == name)
+            assert list(line.order) == sorted(t for t in tickets if t.line == name)
         assert set(self.launches.values()) <= {1}

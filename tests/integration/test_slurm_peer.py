@@ -6,6 +6,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from tests.integration.needs import require_programs, require_root
 
 PEER = Path(__file__).parents[2] / "bench" / "slurm-peer"
@@ -77,10 +79,10 @@ echo true | sbatch
 
 SCRIPT = PRELUDE + "".join(f'{{ {line}\n}} </dev/null; echo "[exit $?]"\n' for line in LINES)
 ON_SLURM = """
-settings=$("$0" start "$1" --nodes 2 --cpus 4 --gpus 2 --accounting) || exit
+settings=$("$0" start "$1" --nodes 2 --accounting "${@:3}") || exit
 trap '"$0" stop "$1"' EXIT
 eval "$settings"
-timeout 80 bash -c "$2"
+timeout 200 bash -c "$2" </dev/null
 """
 
 
@@ -89,17 +91,33 @@ def answers(output, folder):
     return dict(zip(LINES, re.findall(r"(?s).*?\[exit \d+\]\n", output), strict=True))
 
 
-def test_output_and_exit_codes_match_a_real_slurm(fresh, tmp_path):
+def on_slurm(script, folder, *flags):
     require_root()
     require_programs("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "sbatch", "ip")
-    fresh.up("--nodes=2", "--cpus=4", "--mem=16000", "--gpus=2", config=CONFIG)
-    ours = answers(fresh.ok("bash", "-c", SCRIPT), fresh.work)
-
     # Slurm's sockets need a short path.
     with tempfile.TemporaryDirectory(prefix="peer") as state:
-        command = [PEER, "isolate", "bash", "-c", ON_SLURM, PEER, state, SCRIPT]
+        command = [PEER, "isolate", "bash", "-c", ON_SLURM, PEER, state, script, *flags]
         environment = {"PATH": os.defpath, "TZ": "UTC"}
-        done = subprocess.run(
-            command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True, check=True
-        )
-    assert ours == answers(done.stdout, tmp_path)
+        return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+
+
+def test_output_and_exit_codes_match_a_real_slurm(fresh, tmp_path):
+    theirs = answers(on_slurm(SCRIPT, tmp_path, "--cpus", "4", "--gpus", "2"), tmp_path)
+    fresh.up("--nodes=2", "--cpus=4", "--mem=16000", "--gpus=2", config=CONFIG)
+    assert answers(fresh.ok("bash", "-c", SCRIPT), fresh.work) == theirs
+
+
+@pytest.mark.timeout(400)
+def test_limits_take_precedence_and_give_reasons_as_in_a_real_slurm(fresh, tmp_path):
+    script = Path(__file__).with_name("limits.sh").read_text()
+    settings = (
+        "AccountingStorageEnforce=associations,limits,qos,safe",
+        "SchedulerParameters=sched_interval=1,bf_interval=1",
+        *(f"PartitionName={queue} Nodes=ALL QOS=normal" for queue in "ab"),
+    )
+    flags = [word for setting in settings for word in ("--set", setting)]
+    theirs = on_slurm(script, tmp_path, "--cpus", "64", "--gpus", "4", *flags)
+    config = CONFIG + '[queues.a]\nqos = "normal"\n[queues.b]\nqos = "normal"'
+    fresh.up("--nodes=2", "--cpus=64", "--mem=256000", "--gpus=4", config=config)
+    assert fresh.ok("bash", "-c", script).splitlines() == theirs.splitlines()
+    assert theirs.count("PENDING") > 20 and theirs.count("refused") > 10

@@ -16,9 +16,11 @@ from rota.cli import (
     shims,
 )
 from rota.cli.doctor import DOCTOR
+from rota.cli.limits import LIMITS
 from rota.cli.output import JSON
 from rota.cli.shell import SHELL
 from rota.cli.simulate import SIMULATE
+from rota.cli.usage import USAGE
 from rota.cli.why import WHY
 from rota.controller.call import Call
 from rota.slurm.command import Command
@@ -34,6 +36,7 @@ _RUN = replace(SRUN, name="run", is_slurm=False, unreachable="")
 SECTIONS = {
     "Jobs": [_RUN, _SUBMIT, *jobs.COMMANDS, WHY, SHELL],
     "Cluster": [*cluster.COMMANDS, *queues.COMMANDS, *nodes.COMMANDS, SIMULATE],
+    "Accounts": [LIMITS, USAGE],
     "Set-up": [
         shims.SHIMS,
         completion.command(lambda: PUBLIC),

@@ -13,7 +13,7 @@ JSON = Option("--json", "print JSON")
 
 _RED, _GREEN, _YELLOW, _BOLD = 31, 32, 33, 1
 _COLOURS = {"RUNNING": _GREEN, "PENDING": _YELLOW} | dict.fromkeys(
-    ("FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY"), _RED
+    ("FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"), _RED
 )
 
 

@@ -38,7 +38,7 @@ LOCAL_COMMANDS = (
     "controller",
     "agent",
 )
-_READ_BY_OTHERS = (b"TZ=", b"SLURM_", b"SQUEUE_", b"SINFO_", b"SACCT_", b"SCANCEL_")
+_READ_BY_OTHERS = (b"TZ=", b"SLURM_", b"SQUEUE_", b"SINFO_", b"SACCT_", b"SCANCEL_", b"SPRIO_")
 _REPLY_TIMEOUT_S = 30
 # How long to wait for a controller that was running and has gone, as it does in a restart.
 _PATIENCE_S, _SUBMITTER_PATIENCE_S = 2, 10

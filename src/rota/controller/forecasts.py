@@ -102,7 +102,7 @@ class Forecasts:
             try:
                 result = work(cluster, lambda: time.monotonic() < deadline)
             except Refused as refusal:
-                result = Refused(str(refusal), code=refusal.code)
+                result = Refused(str(refusal), code=refusal.code, reason=refusal.reason)
             except Exception:
                 result = RuntimeError(traceback.format_exc())
             with open(pipe, "wb") as file:

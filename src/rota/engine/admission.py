@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from rota.engine import dependencies
+from rota.engine import dependencies, gate, reservations
 from rota.engine.cluster import Cluster
 from rota.engine.queues import Breach, refuse
 from rota.engine.scheduling.shape import Shape
@@ -30,8 +30,9 @@ def submit(
 ) -> Job:
     if key in cluster.keyed:
         return cluster.jobs[cluster.keyed[key]]
-    spec = admit(cluster, spec)
+    spec = admit(cluster, spec, len(indexes) if indexes else 1)
     dependencies.check(cluster, dependency)
+    is_pinned = bool(priority)
     priority = priority or max(1, BASE_PRIORITY - spec.nice)
     if priority > BASE_PRIORITY:
         cluster.require_admin("raise a job's priority")
@@ -41,6 +42,7 @@ def submit(
         cluster.now,
         key,
         priority=priority,
+        is_pinned=is_pinned,
         hold=HELD_BY_USER if held else None,
     )
     if cluster.scheduler.lines[spec.queues[0]].is_responsive:
@@ -73,17 +75,25 @@ def check_queue_name(cluster: Cluster, name: str) -> None:
         raise Refused(f"invalid partition specified: {name}", hint, Code.UNKNOWN_QUEUE)
 
 
-def admit(cluster: Cluster, spec: Spec, is_new: bool = True) -> Spec:
-    """The spec with only those of its queues that could run it."""
+def admit(cluster: Cluster, spec: Spec, tasks: int = 1, was: Spec | None = None) -> Spec:
+    """The spec with its account, its QOS, and only those of its queues that could run it."""
+    accounts = cluster.ledger.accounts
+    if accounts.has_accounts or accounts.has_qos:  # Their names are of either case.
+        spec = replace(
+            spec, account=spec.account and spec.account.lower(), qos=spec.qos and spec.qos.lower()
+        )
     queues = spec.queues or (cluster.config.default_queue,)
     for name in queues:
         check_queue_name(cluster, name)
     _check_names(cluster, spec.request)
-    refusals = {name: _refusal(cluster, spec, name, is_new) for name in queues}
+    refusals = {name: _refusal(cluster, spec, name, tasks, was) for name in queues}
     able = tuple(name for name, refusal in refusals.items() if refusal is None)
     if not able:
         raise next(filter(None, refusals.values()))
-    return replace(spec, queues=able)
+    standing = cluster.ledger.standing(spec, able[0])
+    account = standing.account if accounts.has_accounts else spec.account
+    qos = standing.qos.name if accounts.has_qos else spec.qos
+    return replace(spec, queues=able, account=account, qos=qos)
 
 
 def running_limit(cluster: Cluster, spec: Spec, queue: str) -> int | None:
@@ -116,13 +126,34 @@ def _check_names(cluster: Cluster, request: Request) -> None:
             raise Refused(problem, hint, Code.UNKNOWN_LICENCE)
 
 
-def _refusal(cluster: Cluster, spec: Spec, queue: str, is_new: bool) -> Refused | None:
-    if is_new and not cluster.queues.states[queue].enabled:
+def _refusal(
+    cluster: Cluster, spec: Spec, queue: str, tasks: int, was: Spec | None
+) -> Refused | None:
+    if not (was and queue in was.queues) and not cluster.queues.states[queue].enabled:
         return Refused(f"the queue {queue!r} is not accepting jobs", code=Code.QUEUE_CLOSED)
-    terms = cluster.queues.terms(spec, queue)
+    ledger = cluster.ledger
+    try:
+        ledger.accounts.check(spec, queue, is_admin=cluster.actor is None)
+    except Refused as refusal:
+        return refusal
+    standing, terms = ledger.standing(spec, queue), cluster.queues.terms(spec, queue)
+    if name := spec.request.reservation:
+        reservation = reservations.named(cluster, name)
+        accounts = {spec.account, *(link.account for link in standing.lineage)}
+        is_member = (spec.user in reservation.users or not reservation.users) and not (
+            reservation.accounts and accounts.isdisjoint(reservation.accounts)
+        )
+        if not is_member or not (reservation.users or reservation.accounts):
+            problem = f"the reservation {name!r} is not for {spec.user} in {standing.account!r}"
+            return Refused(problem, code=Code.RESERVATION_DENIED)
     if not any(shape.could_run for shape in terms.shapes):
         return refuse(Breach("", _shortfall(cluster, spec, terms.shapes[0], queue)))
-    return terms.breach and refuse(terms.breach)
+    breach = terms.breach
+    if standing.caps and not breach:
+        counted = ledger.standing(was, *was.queues) if was else None
+        breach = gate.too_many(standing, tasks, cluster.now, counted)
+        breach = breach or gate.breach(standing, terms, cluster.now)
+    return breach and refuse(breach)
 
 
 def _shortfall(cluster: Cluster, spec: Spec, shape: Shape, queue: str) -> str:
@@ -130,6 +161,9 @@ def _shortfall(cluster: Cluster, spec: Spec, shape: Shape, queue: str) -> str:
     kinds = cluster.queues.kinds(queue)
     if not kinds:
         return f"{queue!r} has no nodes"
+    if name := request.reservation:
+        names = hostlist.compress(cluster.reservations[name].nodes)
+        return f"the reservation {name!r} has only {names}, which cannot hold that in {queue!r}"
     barred = cluster.hosts.barred_to(spec.uid)
     if shape.required & barred or not in_queue & ~barred:
         names = hostlist.compress(host.name for host in cluster.hosts.among(in_queue & barred))

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
+from rota.engine import gate
 from rota.engine.cluster import Cluster
 from rota.engine.forecast import Estimate, Estimates
-from rota.engine.scheduling.line import Ticket
+from rota.engine.hosts import Promised
 from rota.engine.scheduling.shape import Shape
 from rota.engine.scheduling.timeline import FOREVER
 from rota.engine.scheduling.vectors import CPU, GPU, GUARDS, MEMORY, amount, fits, members
@@ -37,28 +38,40 @@ def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
     if job.array_id and not cluster.waiting.allowed_tasks(job):
         siblings = cluster.families[job.array_id].records.values()
         return Blockers(holding=tuple(other.id for other in siblings if other.state in ACTIVE))
-    own = estimates.get(job.id)
-    tickets = cluster.scheduler.tickets.get(job.id, [])
-    ticket = next((t for t in tickets if not own or own.queue in ("", t.queue)), None)
-    if ticket is None:
+    if job.promise:
+        held = (cluster.hosts.named[share.node].shares for share in job.promise.shares)
+        others = {owner for shares in held for owner in shares if isinstance(owner, int)}
+        runs = ((other, cluster.jobs[other].run) for other in sorted(others))
+        return Blockers(holding=tuple(other for other, run in runs if run and run.preemption))
+    own, place = estimates.get(job.id), cluster.waiting.place(job)
+    tickets = (t for t in cluster.waiting.tickets(job) if not own or own.queue in ("", t.queue))
+    ticket = next(tickets, None)
+    if not (place and ticket and ticket.shape.fits_when_idle(cluster.hosts.timeline.usable)):
         return Blockers()
+    standing = cluster.ledger.standing(job.spec, ticket.queue)
+    charges = gate.charges(standing, cluster.queues.terms(job.spec, ticket.queue))
+    if stop := gate.stop(tuple(charges), cluster.now):
+        running = cluster.ledger.running.items()
+        counted_jobs = (other for other, theirs in running if stop[0].tally in theirs.tallies)
+        return Blockers(holding=tuple(sorted(counted_jobs)))
 
     shape, timeline = ticket.shape, cluster.hosts.timeline
     start = own.start if own and not own.is_bound else inf
     nodes = set(own.nodes if own and start < FOREVER else members(shape.nodes & timeline.usable))
     lacks, lanes = _shortage(cluster, shape)
-    line = cluster.scheduler.lines[ticket.queue]
-    is_considered = line.is_within_depth(ticket)
+    line = cluster.scheduler.lines[ticket.line]
+    considered = cluster.waiting.backlog.first_in(ticket.line, line.depth)
+    is_considered = any(other[2] == job.id for other in considered)
     # What is free now, it could have on any node but for the jobs that start there soon.
     kept = set() if lacks else set(members(shape.nodes))
     licences = {
         node for node, need in shape.licences.items() if not fits(need, timeline.free[node])
     }
 
-    def is_in_the_way(other: Ticket, task: Estimate) -> bool:
+    def is_in_the_way(other: Job, task: Estimate) -> bool:
         takes_its_place = not (
             nodes.isdisjoint(task.nodes)
-            and shape.licences.keys().isdisjoint(other.shape.licences)
+            and dict(job.spec.request.licences).keys().isdisjoint(dict(other.spec.request.licences))
             and (task.queue != ticket.queue or is_considered)
         )
         is_soon = task.start < cluster.now + ticket.duration_s
@@ -70,9 +83,9 @@ def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
         other
         for other, estimate in estimates.items()
         if other != job.id
-        and (earlier := cluster.scheduler.tickets.get(other))
-        and earlier[0] < ticket
-        and any(is_in_the_way(earlier[0], task) for task in estimate.tasks.values() or [estimate])
+        and (earlier := cluster.waiting.jobs.get(other))
+        and (cluster.waiting.place(earlier) or place) < place
+        and any(is_in_the_way(earlier, task) for task in estimate.tasks.values() or [estimate])
     ]
     owners = tuple(
         owner
@@ -84,7 +97,9 @@ def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
             for node, held in amounts.items()
         )
     )
-    holding = sorted(owner for owner in owners if isinstance(owner, int))
+    holding = sorted(
+        o if isinstance(o, int) else o.job for o in owners if isinstance(o, int | Promised)
+    )
     cleaning = sorted({owner.job for owner in owners if isinstance(owner, StepId)})
     if lacks:
         cause = f"it needs {lacks}{_scope(cluster, shape)}"

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rota.engine.accounting.ledger import Ledger
 from rota.engine.family import Family
-from rota.engine.hosts import Host, Hosts
+from rota.engine.hosts import Host, Hosts, Owner, Promised
 from rota.engine.queues import Queues
 from rota.engine.scheduling.scheduler import Scheduler
 from rota.engine.scheduling.timeline import FOREVER
@@ -24,7 +25,7 @@ from rota.model.dependency import Kind, Verdict
 from rota.model.errors import Code, Refused
 from rota.model.hostlist import natural_order
 from rota.model.indexes import Indexes
-from rota.model.job import ACTIVE, LIVE, Event, Job, Run, State, Step, StepId
+from rota.model.job import ACTIVE, LIVE, Event, Job, Promise, Run, State, Step, StepId
 from rota.model.messages import Order
 from rota.model.node import Drain, Node
 from rota.model.records import Changes, Snapshot
@@ -65,9 +66,13 @@ class Cluster:
         self.steps: defaultdict[int, dict[int, Step]] = defaultdict(dict)  # live ones, by job
         self.keyed: dict[bytes, int] = {}
         self.families: dict[int, Family] = {}
-        self.queues = Queues(config, self.hosts, snapshot.queues)
+        self.ledger = Ledger(config, self.hosts, snapshot.definitions, snapshot.spent)
+        self.reservations, self.reservations_seen_at = dict(snapshot.reservations), now
+        self.queues = Queues(config, self.hosts, self.ledger, snapshot.queues, self.reservations)
         self.scheduler = Scheduler(self.hosts.timeline, config.queues)
-        self.waiting = Waiting(self.scheduler, self.queues, self.families)
+        self.waiting = Waiting(config, self.scheduler, self.queues, self.ledger, self.families)
+        self.promised: dict[int, Job] = {}  # preemptors, until their victims have gone
+        self.on_notice: dict[int, Job] = {}  # victims, during their grace time
         self.namesakes: defaultdict[tuple[int, str], dict[int, Job]] = defaultdict(dict)
         # Pending jobs, by the job and task that they wait for, or by name for singletons.
         self.dependents: dict[int | tuple[int, str], dict[int | None, set[int]]] = {}
@@ -84,6 +89,7 @@ class Cluster:
 
         for node in sorted(snapshot.nodes, key=lambda node: natural_order(node.machine.name)):
             self.hosts.put(node)
+        self.follow_nodes()
         self.recall(snapshot.jobs)
         for chore in snapshot.chores:
             self._index_chore(chore)
@@ -101,7 +107,7 @@ class Cluster:
 
     def take_output(self) -> Output:
         output, self.output = self.output, Output()
-        output.changes.next_id = self.next_id
+        output.changes.next_id, output.changes.spent = self.next_id, self.ledger.take_unsaved()
         return output
 
     def require_admin(self, action: str) -> None:
@@ -166,9 +172,13 @@ class Cluster:
         self.output.changes.nodes[name] = node
 
     def follow_nodes(self) -> None:
-        """Call this when a node comes, goes or changes size."""
+        """Call this when a node or a reservation comes, goes or changes."""
         self.queues.follow_nodes()
         self.waiting.note_queues()
+
+    def follow_definitions(self) -> None:
+        self.ledger.follow_definitions(self.now)
+        self.queues.follow_definitions()
 
     def send(self, node: str, effect: Effect) -> None:
         # What an absent node misses follows from its inventory when it returns.
@@ -188,11 +198,15 @@ class Cluster:
             return
         self.namesakes[job.spec.uid, job.spec.name][job.id] = job
         if job.run and job.state in ACTIVE:
-            self.hosts.book(
-                job.id, job.run.shares, job.spec.request.licences, job.deadline or FOREVER
-            )
-            self.waiting.note_running_tasks(job.array_id or 0)
+            self._book(job.id, job, job.run, job.run.started_at)
+            if job.run.preemption and not job.run.outcome:
+                self.on_notice[job.id] = job
             return
+        if job.promise:
+            self._book(Promised(job.id), job, job.promise, job.promise.at)
+            self.promised[job.id] = job
+            return
+        self.ledger.count_waiting(job.spec, job.task_count)
         for target, task in _awaited(job):
             self.dependents.setdefault(target, {}).setdefault(task, set()).add(job.id)
         begin_at = earliest_begin(job)
@@ -204,6 +218,12 @@ class Cluster:
             job.eligible_at = job.eligible_at or self.now
             self.waiting.add(job)
 
+    def _book(self, owner: Owner, job: Job, held: Run | Promise, start: float) -> None:
+        deadline = job.spec.time_limit_s and start + job.spec.time_limit_s
+        self.hosts.book(owner, held.shares, job.spec.request.licences, deadline or FOREVER)
+        self.ledger.book(job, held.queue, held.shares, start, deadline)
+        self.waiting.note_running_tasks(job.array_id or 0)
+
     def withdraw(self, job: Job) -> None:
         """Take a job out of the indexes, and its resources back. Call this before changing it."""
         if job.array_id is not None:
@@ -214,11 +234,15 @@ class Cluster:
         del self.namesakes[name][job.id]
         if not self.namesakes[name]:
             del self.namesakes[name]
-        if job.state in ACTIVE:
-            assert job.run
-            self.hosts.release(job.id, job.run.shares)
+        if held := job.promise or (job.state in ACTIVE and job.run):
+            self.hosts.release(Promised(job.id) if job.promise else job.id, held.shares)
+            self.ledger.release(job.id)
             self.waiting.note_running_tasks(job.array_id or 0)
+            self.on_notice.pop(job.id, None)
+            self.promised.pop(job.id, None)
+            job.promise = None  # It was made to the job as it was.
             return
+        self.ledger.count_waiting(job.spec, -job.task_count)
         if job.eligible_at is not None:
             self.waiting.remove(job)
         for target, task in _awaited(job):
@@ -241,6 +265,7 @@ class Cluster:
         taken, left = job.indexes.partition(wanted)
         if left:
             job.indexes = left
+            self.ledger.count_waiting(job.spec, -len(taken))
             self.record(job)
             self.waiting.note_fewer_tasks(job)
             dependency = job.dependency and replace(
@@ -274,11 +299,11 @@ class Cluster:
     def next_begin_at(self) -> float | None:
         return self._begins[0][0] if self._begins else None
 
-    def next_wake_at(self) -> float | None:
-        times = [begin_at for begin_at, _ in self._begins[:1]]
+    def next_expiry_at(self) -> float | None:
         # Late by a few seconds, so that one turn forgets many jobs.
-        times += [at + self.config.cluster.keep_finished + 5 for at, _ in self._expiries[:1]]
-        return min(times, default=None)
+        return (
+            self._expiries[0][0] + self.config.cluster.keep_finished + 5 if self._expiries else None
+        )
 
     def _expire(self, job: Job) -> None:
         leaving = [job]

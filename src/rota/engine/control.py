@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from rota.engine import admission, dependencies, lifecycle
 from rota.engine.cluster import Cluster
-from rota.engine.waiting import place_of
 from rota.model.dependency import Dependency
 from rota.model.errors import Code, Refused
 from rota.model.job import ACTIVE, BASE_PRIORITY, BATCH_STEP, LIVE, Job, State, Step
@@ -17,6 +16,7 @@ from rota.model.messages import Signal
 from rota.model.selector import Selector
 
 _PENDING_ONLY = {"request", "queues", "begin_at", "account", "qos"}
+_MAY_RETURN = (None, State.PENDING, State.REQUEUED, State.NODE_FAIL, State.PREEMPTED)
 
 
 def find(cluster: Cluster, selector: Selector) -> list[Job]:
@@ -66,7 +66,7 @@ def require_pending(job: Job) -> None:
 def cancel(cluster: Cluster, job: Job, uid: int, grace_s: float | None = None) -> None:
     cluster.require_owner(job)
     require_live(job)
-    if job.run and job.run.outcome not in (None, State.PENDING, State.REQUEUED, State.NODE_FAIL):
+    if job.run and job.run.outcome not in _MAY_RETURN:
         # It is ending anyway, and the first cause stands.
         if grace_s is not None:
             lifecycle.wind_up(cluster, job, job.run.outcome or State.CANCELLED, grace_s)
@@ -166,15 +166,20 @@ def update(
     if job.run and "time_limit_s" in changes:
         limit_s = admission.running_limit(cluster, spec, job.run.queue)
         spec = replace(spec, time_limit_s=limit_s)
-    elif changes.keys() & {"request", "queues", "time_limit_s"}:
-        spec = admission.admit(cluster, spec, is_new="queues" in changes)
-    held = job.hold
+    elif changes.keys() & {"request", "queues", "time_limit_s", "account", "qos"}:
+        spec = admission.admit(cluster, spec, job.task_count, job.spec)
+    held, is_pinned = job.hold, job.is_pinned and "nice" not in changes
     if priority == 0:
         held = held or (
             admission.HELD_BY_ADMIN if cluster.actor is None else admission.HELD_BY_USER
         )
     elif priority and (cluster.actor is None or held == admission.HELD_BY_USER):
         held = None
+    if priority:
+        is_pinned = cluster.actor is None or priority <= job.priority
+        if not is_pinned:  # A user gives up points, but cannot keep those that would have gone.
+            shown = cluster.waiting.priorities.of(job, job.spec.queues[0], cluster.now)
+            priority = max(1, job.priority - shown + priority)
     # Taking back a nice value gives back no more than it cost.
     ceiling = max(job.priority, BASE_PRIORITY - spec.nice)
     priority = priority or max(1, min(job.priority + job.spec.nice - spec.nice, ceiling))
@@ -187,7 +192,7 @@ def update(
 
     cluster.stirred += replace(job), job  # Singletons go by the name, old or new.
     cluster.withdraw(job)
-    job.spec, job.priority, job.hold = spec, priority, held
+    job.spec, job.priority, job.is_pinned, job.hold = spec, priority, is_pinned, held
     names = [*changes, *["priority"] * reorders, *["dependency"] * len(dependency)]
     cluster.file(job, "update", ", ".join(names))
     for new in dependency:
@@ -213,17 +218,18 @@ def move_to_top(cluster: Cluster, selectors: list[Selector]) -> list[tuple[Selec
             for job in cluster.jobs.values()
             if job.state is State.PENDING and job.spec.uid == uid
         ]
-        own.sort(key=lambda job: (-job.priority, place_of(job)))
+        own.sort(key=lambda job: cluster.waiting.order_of(job, cluster.now))
         places = [
-            (job.priority, job.place or (job.submitted_at, job.array_id or job.id)) for job in own
+            (job.priority, job.is_pinned, job.place or (job.submitted_at, job.array_id or job.id))
+            for job in own
         ]
         moved = [job for job in chosen if job.spec.uid == uid] + [
             job for job in own if job.id not in ids
         ]
-        for job, was, (priority, place) in zip(moved, own, places, strict=True):
+        for job, was, place in zip(moved, own, places, strict=True):
             if job is not was:
                 cluster.withdraw(job)
-                job.priority, job.place = priority, place
+                job.priority, job.is_pinned, job.place = place
                 cluster.file(job, "update" if job.id in ids else "", "top")
     return failures
 

@@ -15,11 +15,13 @@ class Family:
     tasks: dict[int, Job] = field(default_factory=dict)  # the records of single tasks, by index
     groups: dict[int, Job] = field(default_factory=dict)  # the records that have `indexes`
     states: Counter[State] = field(default_factory=Counter)
+    promised: int = 0  # tasks that wait for their victims to leave
     expired: dict[int, Job] = field(default_factory=dict)
 
     def add(self, job: Job) -> None:
         self.records[job.id] = job
         self.states[job.state] += 1
+        self.promised += job.promise is not None
         if job.task is None:
             self.groups[job.id] = job
         else:
@@ -29,6 +31,7 @@ class Family:
         del self.records[job.id]
         self.expired.pop(job.id, None)
         self.states[job.state] -= 1
+        self.promised -= job.promise is not None
         if job.task is None:
             del self.groups[job.id]
         else:
@@ -40,7 +43,7 @@ class Family:
 
     @property
     def active(self) -> int:
-        return self.states[State.RUNNING] + self.states[State.COMPLETING]
+        return self.states[State.RUNNING] + self.states[State.COMPLETING] + self.promised
 
     @property
     def is_live(self) -> bool:

@@ -14,14 +14,14 @@ from msgspec.structs import replace
 
 from rota.engine import lifecycle, turn
 from rota.engine.cluster import Cluster, earliest_begin
+from rota.engine.headroom import Headroom
 from rota.engine.scheduling.plan import Plan
 from rota.engine.scheduling.scheduler import earliest_of
 from rota.engine.scheduling.shape import Memo
 from rota.engine.scheduling.timeline import FOREVER
-from rota.engine.waiting import place_of
-from rota.model.config import HealthCheckConfig, HookConfig, HousekeepingConfig
+from rota.model.config import HealthCheckConfig, HookConfig, HousekeepingConfig, Policy
 from rota.model.dependency import Kind, Verdict
-from rota.model.job import ACTIVE, Job, State
+from rota.model.job import ACTIVE, Job, Promise, State
 
 HasTime = Callable[[], bool]
 
@@ -56,8 +56,10 @@ Estimates = dict[int, Estimate]  # by job; for an array's record, that of its fi
 
 def near(cluster: Cluster) -> Estimates:
     """For the first jobs in line, at about the cost of one pass."""
-    lines = (line.order for line in cluster.scheduler.lines.values())
-    ids = dict.fromkeys(ticket.job for ticket in islice(merge(*lines), _NEAR_TASKS))
+    lines = (
+        cluster.waiting.backlog.first_in(line, _NEAR_TASKS) for line in cluster.scheduler.lines
+    )
+    ids = dict.fromkeys(place[2] for place in islice(merge(*lines), _NEAR_TASKS))
     others = (job for job in _pending(cluster) if job.id not in ids)
     jobs = [*islice(chain((cluster.jobs[job_id] for job_id in ids), others), _NEAR_TASKS)]
     allowance = iter(range(_NEAR_TASKS))
@@ -70,10 +72,11 @@ def full(cluster: Cluster, has_time: HasTime) -> Estimates:
     """For every job. This uses up `cluster`, which must be a copy."""
     pending = [*_pending(cluster)]
     # A job that is not ready holds no place in line, and its parents have lower ids.
-    pending.sort(key=lambda j: (0, -j.priority, place_of(j)) if j.eligible_at else (1, j.id))
+    order_of, now = cluster.waiting.order_of, cluster.now
+    pending.sort(key=lambda job: (0, order_of(job, now)) if job.eligible_at else (1, job.id))
     planner = Planner(cluster, has_time)
     planner.bound(planner.plan_all(pending))
-    if sum(len(job.indexes) if job.indexes else 1 for job in pending) > _MOST_TASKS_TO_RUN_FORWARD:
+    if sum(job.task_count for job in pending) > _MOST_TASKS_TO_RUN_FORWARD:
         return planner.estimates
     exact, is_complete = _run_forward(cluster, pending, has_time)
     if not is_complete:
@@ -106,6 +109,7 @@ class Planner:
         self._last_starts: dict[str, float] = {}  # in queues that keep strict order
         self._names_free_at: dict[tuple[int, str], float] = {}  # by the jobs planned so far
         self._outside_plan = Memo(self._namesakes_outside_plan)
+        self._headroom = Headroom(cluster)
 
     def plan_all(self, jobs: list[Job]) -> list[Job]:
         """Returns the jobs for which there was no time."""
@@ -131,6 +135,9 @@ class Planner:
 
     def _plan(self, job: Job, tasks: Iterable[int | None]) -> bool:
         cluster, tickets = self.cluster, list(self.cluster.waiting.tickets(job))
+        if job.promise:
+            self.estimates[job.id] = self._promised(job, job.promise)
+            return True
         not_before = -inf if job.eligible_at else self._ready_at(job)
         name = job.spec.uid, job.spec.name
         if not_before is None:
@@ -138,28 +145,44 @@ class Planner:
             return True
         throttle = job.spec.array.throttle if job.spec.array else None
         ends = self._ends_of(job.array_id) if job.array_id else []
-        if tickets and all(ticket.queue in self._last_starts for ticket in tickets):
-            not_before = max(not_before, self._last_starts[tickets[0].queue])
+        if tickets and all(ticket.line in self._last_starts for ticket in tickets):
+            not_before = max(not_before, self._last_starts[tickets[0].line])
         for task in tasks:
             if not self._has_time():
                 return False
             while throttle and len(ends) >= throttle:
                 not_before = max(not_before, heappop(ends))
-            best = earliest_of(self.plan, tickets, not_before)
+            options = (
+                (placement, ticket)
+                for ticket in tickets
+                if (allowed_at := max(not_before, self._headroom.from_when(job, ticket.queue)))
+                < inf
+                and (placement := self.plan.earliest(ticket.shape, ticket.duration_s, allowed_at))
+            )
+            best = min(options, key=lambda option: option[0].start, default=None)
             if best is None:
                 break
-            ticket, placement = best
+            placement, ticket = best
+            self._headroom.take(job, ticket.queue, placement.end)
             start, end = placement.start, placement.end
             self.plan.reserve(ticket.shape, placement)
             heappush(ends, end)
             estimate = Estimate(start, ticket.queue, tuple(placement.layout), end)
             _note(self.estimates, job.id, task, estimate)
             self._names_free_at[name] = max(end, self._names_free_at.get(name, end))
-            if cluster.scheduler.lines[ticket.queue].depth == 1 and job.eligible_at:
-                self._last_starts[ticket.queue] = start
+            if cluster.config.queues[ticket.queue].policy is Policy.FCFS and job.eligible_at:
+                self._last_starts[ticket.line] = start
             if start >= FOREVER:
                 break  # So will its other tasks be, which can hardly delay anyone.
         return True
+
+    def _promised(self, job: Job, promise: Promise) -> Estimate:
+        cluster, names = self.cluster, {share.node for share in promise.shares}
+        runs = (victim.run for victim in cluster.on_notice.values())
+        ends = (r.preemption.due_at for r in runs if r and r.preemption and names & {*r.nodes})
+        start = max([cluster.now, *ends])
+        nodes = tuple(cluster.hosts.named[name].index for name in names)
+        return Estimate(start, promise.queue, nodes, start + (job.spec.time_limit_s or FOREVER))
 
     def _ends_of(self, array_id: int) -> list[float]:
         if array_id not in self._ends:
@@ -226,30 +249,33 @@ def _run_forward(cluster: Cluster, pending: list[Job], has_time: HasTime) -> tup
     )
     for chore in list(cluster.chores.values()):
         cluster.withdraw_chore(chore)
-    endings = [(end, job_id) for job_id, end in _ends(cluster, cluster.jobs.values())]
+    endings = list(_ends(cluster, cluster.jobs.values()))
     heapify(endings)
     while records and has_time():
         turn.advance(cluster)
         changes = cluster.take_output().changes
         started = [changes.jobs[event.job] for event in changes.events if event.name == "start"]
-        for job_id, end in _ends(cluster, started):
-            heappush(endings, (end, job_id))
+        for ending in _ends(cluster, changes.jobs.values()):
+            heappush(endings, ending)
         for job in started:
             if job.run and (record := records.pop((job.array_id or job.id, job.task), None)):
                 nodes = tuple(cluster.hosts.named[name].index for name in job.run.nodes)
                 estimate = Estimate(cluster.now, job.run.queue, nodes, job.deadline or FOREVER)
                 _note(estimates, record, job.task, estimate)
-        cluster.now = min(endings[0][0] if endings else inf, cluster.next_begin_at() or inf)
+        cluster.now = min(endings[0][0] if endings else inf, turn.next_change_at(cluster))
         if cluster.now == inf:
             return estimates, True
         while endings and endings[0][0] <= cluster.now:
-            lifecycle.conclude(cluster, cluster.jobs[heappop(endings)[1]], State.COMPLETED, 0)
+            _, job_id, attempt = heappop(endings)
+            due = cluster.jobs.get(job_id)
+            if due and due.state in ACTIVE and due.attempts - 1 == attempt:
+                lifecycle.conclude(cluster, due, State.COMPLETED, 0)
     return estimates, not records
 
 
-def _ends(cluster: Cluster, jobs: Iterable[Job]) -> Iterator[tuple[int, float]]:
+def _ends(cluster: Cluster, jobs: Iterable[Job]) -> Iterator[tuple[float, int, int]]:
     for job in jobs:
         if job.state is State.COMPLETING:
-            yield job.id, cluster.now
+            yield cluster.now, job.id, job.attempts - 1
         elif job.state is State.RUNNING and job.deadline:
-            yield job.id, max(cluster.now, job.deadline)
+            yield max(cluster.now, job.deadline), job.id, job.attempts - 1

@@ -1,8 +1,9 @@
 """The nodes and licences as the engine sees them, and what is booked on each."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,7 +17,12 @@ from rota.model.spec import Licences
 
 NODE_STATES = ("avail", "exclude", "allocated", "housekeeping", "torpid", "draining", "drained")
 
-Owner = int | StepId  # a job, or the housekeeping after it
+
+class Promised(NamedTuple):
+    job: int
+
+
+Owner = int | StepId | Promised  # a job, the housekeeping after it, or the room that it waits for
 
 
 @dataclass(slots=True)
@@ -43,7 +49,7 @@ class Host:
 
     @property
     def is_cleaning(self) -> bool:
-        return any(not isinstance(owner, int) for owner in self.shares)
+        return any(isinstance(owner, StepId) for owner in self.shares)
 
     def states(self) -> list[str]:
         is_drained = bool(self.node.drain or (self.online and self.health.fault))
@@ -58,8 +64,8 @@ class Host:
         )
         return [state for state, holds in zip(NODE_STATES, flags, strict=True) if holds]
 
-    def booked_gpus(self) -> set[int]:
-        return {index for share in self.shares.values() for index in share.gpus}
+    def booked_gpus(self, but: Container[Hashable] = ()) -> set[int]:
+        return {n for owner, share in self.shares.items() if owner not in but for n in share.gpus}
 
     def foreign_gpus(self) -> dict[int, str]:
         """Devices that would be free if nobody outside the cluster were using them."""
@@ -68,8 +74,8 @@ class Host:
         booked = self.booked_gpus()
         return {index: user for index, user in self.health.foreign_gpus if index not in booked}
 
-    def free_gpus(self) -> list[Gpu]:
-        taken = self.booked_gpus() | self.foreign_gpus().keys()
+    def free_gpus(self, leaving: Container[Hashable] = ()) -> list[Gpu]:
+        taken = self.booked_gpus(leaving) | self.foreign_gpus().keys()
         return [gpu for gpu in self.gpus if gpu.index not in taken]
 
 

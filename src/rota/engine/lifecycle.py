@@ -34,7 +34,12 @@ _ENDINGS = {
     Cause.INTERRUPTED: (State.NODE_FAIL, "NodeDown"),
     Cause.LOST: (State.FAILED, "SystemFailure"),
 }
-_NOTICES = {State.CANCELLED: "", State.REQUEUED: " DUE TO JOB REQUEUE"}
+_NOTICES = {
+    State.CANCELLED: "",
+    State.REQUEUED: " DUE TO JOB REQUEUE",
+    State.PREEMPTED: " DUE TO PREEMPTION",
+}
+PREEMPTED = "it was preempted by another job"
 # Interruptions after which a job fails, in case it is what brings the node down.
 _MAX_INTERRUPTIONS = 5
 _LONGEST_RETRY_S = 60
@@ -47,6 +52,7 @@ def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> 
         cluster.scheduler.experience.note_wait(cluster.now - job.eligible_at, cluster.now)
     job.state = State.RUNNING
     job.run = Run(job.attempts, queue, shares, cluster.now, steps_started=int(not job.leading_step))
+    job.run.priority = cluster.waiting.priorities.of(job, queue, cluster.now)
     job.attempts += 1
     job.reason, job.detail = None, ""
     cluster.file(job, "start", hostlist.compress(share.node for share in shares))
@@ -215,7 +221,12 @@ def _on_step_end(cluster: Cluster, job: Job, step: Step) -> None:
 def _outcome(job: Job, step: Step) -> State:
     exits = list(step.exits.values())
     exit = next((exit for exit in exits if exit.cause is not Cause.EXITED), exits[0])
-    if exit.cause is Cause.EXITED and not step.code:
+    succeeded = exit.cause is Cause.EXITED and not step.code
+    # A script may well exit with 0 after its steps were told to stop.
+    if job.run and job.run.preemption and (job.run.steps_started or not succeeded):
+        job.detail = PREEMPTED
+        return State.PREEMPTED
+    if succeeded:
         return State.COMPLETED
     cause = exit.cause
     if cause is Cause.EXITED and job.run and job.run.ran_out_of_memory:
@@ -234,17 +245,24 @@ def _close(cluster: Cluster, job: Job) -> None:
     assert run and run.outcome
     cluster.steps.pop(job.id, None)
     run.ended_at = max(run.started_at, run.ended_at or cluster.now)
+    if run.outcome is not State.PENDING:
+        cluster.ledger.charge(job.id, run.ended_at - run.started_at, cluster.now)
     if cluster.scheduler.learns and run.outcome is not State.PENDING:
         cpus, run_s = sum(share.cpus for share in run.shares), run.ended_at - run.started_at
         cluster.scheduler.experience.note_run(job.spec.uid, job.spec.time_limit_s, cpus, run_s)
     interruptions = sum(earlier.outcome is State.NODE_FAIL for earlier in job.earlier_runs)
     may_restart = job.spec.is_batch and job.spec.requeue and interruptions < _MAX_INTERRUPTIONS
+    returns = {
+        State.REQUEUED: True,
+        State.NODE_FAIL: may_restart,
+        State.PREEMPTED: run.preemption and run.preemption.requeues,
+    }
     if run.outcome is State.PENDING:
         # At once the first time, for another node or GPU; after that, the fault may be its own.
         declines = job.attempts - len(job.earlier_runs) - 1
         job.retry_at = cluster.now + min(_LONGEST_RETRY_S, 2 ** min(declines, 8) - 1)
         requeue(cluster, job, "decline")
-    elif run.outcome is State.REQUEUED or (run.outcome is State.NODE_FAIL and may_restart):
+    elif returns.get(run.outcome):
         requeue(cluster, job)
     else:
         finish(cluster, job, run.outcome)

@@ -6,7 +6,7 @@ from rota.engine import chores, lifecycle
 from rota.engine.cluster import Cluster, Notice, Start
 from rota.engine.hosts import Host
 from rota.model.errors import Code, Refused
-from rota.model.job import Cause, Exit, Job, State, Step
+from rota.model.job import Cause, Exit, Job, State, Step, StepId
 from rota.model.membership import Invitation, Member, Role
 from rota.model.messages import Inventory, Stop, Vacate
 from rota.model.node import Drain, Health, Node
@@ -190,7 +190,7 @@ def remove(cluster: Cluster, names: list[str]) -> None:
 def finish_removals(cluster: Cluster) -> None:
     for name in list(cluster.leaving):
         host = cluster.hosts.named[name]
-        for chore in [cluster.chores[owner] for owner in host.shares if not isinstance(owner, int)]:
+        for chore in [cluster.chores[owner] for owner in host.shares if isinstance(owner, StepId)]:
             chores.let_go(cluster, chore, name)
         if not host.shares:
             cluster.leaving.remove(name)

@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rota.engine.accounting.caps import amount_of
+from rota.engine.accounting.ledger import Bounds, Ledger
 from rota.engine.hosts import Hosts
 from rota.engine.scheduling.shape import Memo, Shape
-from rota.engine.scheduling.timeline import FOREVER
+from rota.engine.scheduling.timeline import FOREVER, Closure
 from rota.engine.scheduling.vectors import NodeKind, NodeSet, vector
 from rota.model import constraint
-from rota.model.config import Config, QueueConfig
+from rota.model.accounts import QosFlag
+from rota.model.config import Config, QueueConfig, TimeLimit
 from rota.model.errors import Code, Refused
 from rota.model.records import QueueState
+from rota.model.reservation import Reservation
 from rota.model.spec import Request, Spec
 from rota.model.units import counted, format_duration, format_memory
 
@@ -44,22 +48,38 @@ class Terms(NamedTuple):
 
 
 class Queues:
-    def __init__(self, config: Config, hosts: Hosts, states: Mapping[str, QueueState]) -> None:
-        self._configs, self._hosts = config.queues, hosts
+    def __init__(
+        self,
+        config: Config,
+        hosts: Hosts,
+        ledger: Ledger,
+        states: Mapping[str, QueueState],
+        reservations: Mapping[str, Reservation],
+    ) -> None:
+        self._configs, self._hosts, self._ledger = config.queues, hosts, ledger
+        self._reservations = reservations
         self.states = {name: states.get(name, QueueState()) for name in config.queues}
         self.nodes = Memo(self._nodes)
         self._terms = lru_cache(_CACHED_REQUESTS)(self._work_out_terms)
         self._shapes = lru_cache(_CACHED_REQUESTS)(self._work_out_shapes)
 
     def follow_nodes(self) -> None:
-        """Call this when a node comes, goes or changes size."""
+        """Call this when a node or a reservation comes, goes or changes."""
+        self._hosts.timeline.closures = {
+            name: Closure(each.start, each.end, self._hosts.select(each.nodes), each.may_overlap)
+            for name, each in self._reservations.items()
+        }
         self.nodes.clear()
         vars(self).pop("_enforces_memory", None)
         self._terms.cache_clear()
         self._shapes.cache_clear()
 
+    def follow_definitions(self) -> None:
+        self._terms.cache_clear()
+
     def terms(self, spec: Spec, queue: str) -> Terms:
-        return self._terms(spec.request, spec.time_limit_s, queue, self._hosts.barred_to(spec.uid))
+        barred, bounds = self._hosts.barred_to(spec.uid), self._ledger.standing(spec, queue).bounds
+        return self._terms(spec.request, spec.time_limit_s, queue, barred, bounds)
 
     def kinds(self, queue: str) -> dict[NodeKind, int]:
         """How many nodes of each kind the queue has."""
@@ -76,18 +96,47 @@ class Queues:
         return self._hosts.select(self._hosts.named if names is None else names)
 
     def _work_out_terms(
-        self, request: Request, time_limit_s: int | None, queue: str, barred: NodeSet
+        self,
+        request: Request,
+        time_limit_s: int | None,
+        queue: str,
+        barred: NodeSet,
+        bounds: Bounds,
     ) -> Terms:
         config = self._configs.get(queue, QueueConfig())
         request = _with_defaults(request, config)
-        asked_s = config.default_time if time_limit_s is None else time_limit_s
-        limit_s = int(asked_s or config.max_time) or None
-        shapes = self._shapes(request, queue, barred)
-        return Terms(request, limit_s, shapes, _breach(config, queue, shapes[0], limit_s))
+        shapes = self._shapes(request, queue, barred, QosFlag.OVER_QUEUE_NODES in bounds.flags)
+        # A job that names no limit gets the longest that its queue and its caps allow.
+        amounts = (
+            (most_s, amount_of(name, shapes[0].smallest_total, shapes[0].fewest_nodes))
+            for name, most_s in bounds.most_s
+        )
+        limits = [max(1, most_s // amount) for most_s, amount in amounts if amount >= 1]
+        config = _lifted(config, bounds.flags, keeps_time=not (time_limit_s or limits))
+        limits += filter(None, [config.max_time, time_limit_s is None and config.default_time])
+        limit_s = time_limit_s or int(min(limits, default=0)) or None
+        breach = _breach(config, queue, shapes[0], limit_s)
+        return Terms(request, limit_s, shapes, self._lack(request, config, bounds) or breach)
 
-    def _work_out_shapes(self, request: Request, queue: str, barred: NodeSet) -> tuple[Shape, ...]:
+    def _lack(self, request: Request, config: QueueConfig, bounds: Bounds) -> Breach | None:
+        name = request.reservation
+        if name and name not in self._reservations:
+            return Breach(
+                "Reservation", f"there is no reservation {name!r}", Code.UNKNOWN_RESERVATION
+            )
+        if not name and QosFlag.REQUIRES_RESERVATION in bounds.flags:
+            return Breach("InvalidQOS", "its QOS is only for jobs in a reservation", Code.QOS)
+        if config.qos and config.qos not in self._ledger.accounts.qos:
+            return Breach("InvalidQOS", f"its queue's QOS {config.qos!r} does not exist", Code.QOS)
+        return None
+
+    def _work_out_shapes(
+        self, request: Request, queue: str, barred: NodeSet, is_any_width: bool
+    ) -> tuple[Shape, ...]:
         hosts = self._hosts
         allowed = self.nodes[queue] & ~barred & ~hosts.select(request.excluded_nodes)
+        if reservation := self._reservations.get(request.reservation or ""):
+            allowed &= hosts.select(reservation.nodes)
         required = hosts.select(request.required_nodes)
         if required.bit_count() < len(request.required_nodes):
             allowed = 0
@@ -101,6 +150,7 @@ class Queues:
             )
         kinds, licences = hosts.timeline.kinds, hosts.licence_needs(request.licences)
         config = self._configs.get(queue, QueueConfig())
+        config = replace(config, max_nodes=None) if is_any_width else config
 
         def shape_on(nodes: NodeSet) -> Shape:
             shape = Shape(request, kinds, nodes, required, licences)
@@ -124,6 +174,12 @@ class Queues:
     @cached_property
     def _enforces_memory(self) -> bool:
         return any("memory" in host.node.machine.enforces for host in self._hosts.named.values())
+
+
+def _lifted(config: QueueConfig, flags: tuple[QosFlag, ...], keeps_time: bool) -> QueueConfig:
+    if QosFlag.OVER_QUEUE_TIME in flags and not keeps_time:
+        config = replace(config, max_time=TimeLimit(0))
+    return replace(config, max_nodes=None) if QosFlag.OVER_QUEUE_NODES in flags else config
 
 
 def _with_defaults(request: Request, config: QueueConfig) -> Request:
@@ -170,4 +226,7 @@ def _too_large(config: QueueConfig, queue: str, shape: Shape, nodes: int) -> Bre
 
 
 def refuse(breach: Breach) -> Refused:
-    return Refused(breach.problem, "ask for less, or choose another queue", breach.code)
+    if breach.code is Code.LIMIT:
+        return Refused(breach.problem, "`rota limits` shows yours", breach.code, breach.word)
+    is_size = breach.code in (Code.NEVER_FITS, Code.TIME_LIMIT)
+    return Refused(breach.problem, "ask for less, or choose another queue" * is_size, breach.code)

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+from rota.engine import gate
+from rota.engine.accounting.ledger import Standing
 from rota.engine.cluster import Cluster, earliest_begin
+from rota.engine.queues import Terms
 from rota.engine.scheduling.shape import Memo, Shape
 from rota.engine.scheduling.vectors import fits
 from rota.model import hostlist
@@ -19,6 +22,7 @@ class Reason(NamedTuple):
 PRIORITY = Reason("Priority", "jobs ahead of it go first")
 RESOURCES = Reason("Resources", "it is next, once running jobs free enough")
 THROTTLED = Reason("JobArrayTaskLimit", "the array has as many tasks running as it allows")
+PREEMPTING = Reason("Resources", "it starts as soon as the jobs that it preempts have ended")
 LICENCES = "Licenses"
 
 
@@ -28,12 +32,19 @@ class Reasons:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self._obstacles = Memo(self._obstacle)
-        self._next = {line.order[0].job for line in cluster.scheduler.lines.values() if line.order}
+        self._next = {
+            place[2]
+            for line in cluster.scheduler.lines
+            for place in cluster.waiting.backlog.first_in(line, 1)
+        }
+        self._limits = Memo[tuple[Standing, Terms], Reason | None](self._limit)
 
     def of(self, job: Job) -> Reason:
         cluster = self.cluster
         if job.state is not State.PENDING:
             return Reason(job.reason or "None", job.detail)
+        if job.promise:
+            return PREEMPTING
         if job.hold:
             return Reason(job.hold, job.detail or f"held until `scontrol release {job.label}`")
         if job.dependency and job.dependency.verdict is Verdict.NEVER:
@@ -66,8 +77,46 @@ class Reasons:
         terms = queues.terms(job.spec, queue)
         if terms.breach:
             return Reason(terms.breach.word, terms.breach.problem)
-        obstacles = [self._obstacles[shape] for shape in terms.shapes]
+        standing = self.cluster.ledger.standing(job.spec, queue)
+        if standing.caps and (limit := self._limits[standing, terms]):
+            return limit
+        obstacles = [
+            self._obstacles[shape] or self._closure(shape, terms.duration_s)
+            for shape in terms.shapes
+        ]
         return obstacles[0] if all(obstacles) else None
+
+    def _limit(self, key: tuple[Standing, Terms]) -> Reason | None:
+        now = self.cluster.now
+        if breach := gate.breach(*key, now):
+            return Reason(breach.word, breach.problem)
+        stop = gate.stop(tuple(gate.charges(*key)), now)
+        return stop and Reason(stop[0].reason, stop[0].explain(stop[1], now))
+
+    def _closure(self, shape: Shape, duration_s: float) -> Reason | None:
+        cluster, timeline = self.cluster, self.cluster.hosts.timeline
+        if not cluster.reservations:
+            return None
+        now, within = cluster.now, shape.request.reservation
+        if within and (wait_s := cluster.reservations[within].start - now) > 0:
+            return Reason("Reservation", f"its reservation begins in {format_duration(wait_s)}")
+        if shape.fits_when_idle(timeline.usable & ~timeline.closed(within, now, now + duration_s)):
+            return None
+        first = min(
+            (each.start, name)
+            for name, each in timeline.closures.items()
+            if name != within and each.nodes & shape.nodes
+        )
+        r = cluster.reservations[first[1]]
+        start, end, names = r.start, r.end, hostlist.compress(r.nodes)
+        kind = "Reserved for maintenance" if "MAINT" in r.flags else "May be reserved for other job"
+        detail = f"the reservation {r.name} has {names} for another {format_duration(end - now)}"
+        if start > now:
+            detail = (
+                f"the reservation {r.name} takes {names} in {format_duration(start - now)}, "
+                "and this job's time limit does not end it before then"
+            )
+        return Reason(f"ReqNodeNotAvail, {kind}", detail)
 
     def _obstacle(self, shape: Shape) -> Reason | None:
         hosts, timeline = self.cluster.hosts, self.cluster.hosts.timeline

@@ -51,7 +51,9 @@ def guess(cluster: Cluster, job_id: int, current_start: float) -> list[Variant]:
     job = cluster.jobs[job_id]
     spec = job.spec
     control.cancel(cluster, job, spec.uid)
-    cluster.waiting.update()
+    cluster.waiting.update(cluster.now)
+    while cluster.waiting.backlog.feed_before(None):
+        pass
     ahead = Pass(cluster.scheduler, cluster.now)
     ahead.reserve_all()
 
@@ -97,7 +99,10 @@ def try_out(
     job = cluster.jobs[job_id]
     indexes = job.indexes or (None if job.task is None else Indexes.only(job.task))
     control.cancel(cluster, job, job.spec.uid)
-    again = admission.submit(cluster, variant.spec, indexes=indexes)
+    try:
+        again = admission.submit(cluster, variant.spec, indexes=indexes)
+    except Refused:
+        return None
     estimate = forecast.full(cluster, has_time).get(again.id)
     return estimate.start if estimate and estimate.is_known else None
 

@@ -1,27 +1,51 @@
-"""Keeps the scheduler's tickets in step with the jobs that are ready to run."""
+"""Keeps the backlog, and through it the scheduler's tickets, in step with the ready jobs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from copy import copy
+from functools import lru_cache
+from math import inf
 
+from rota.engine import gate
+from rota.engine.accounting.ledger import Ledger, Standing
+from rota.engine.accounting.priority import Priorities, place_of
+from rota.engine.backlog import Backlog, Lot, Place
 from rota.engine.family import Family
-from rota.engine.queues import Queues
-from rota.engine.scheduling.line import Ticket
+from rota.engine.queues import Breach, Queues, Terms
+from rota.engine.scheduling.line import Line, Ticket, line_name
 from rota.engine.scheduling.scheduler import Scheduler
+from rota.engine.scheduling.shape import Shape
+from rota.model.config import Config
 from rota.model.job import Job
 
 # A pass reserves for no more of one array, so a larger one's ticket need not change as it shrinks.
 _MOST_TASKS = 1000
+_CHOICES_PER_QUEUE = 1024
+# Fair share is worked out again at most each second, and less often where that would cost more.
+_LOTS_REVIEWED_PER_S = 200
+_SLOW_REVIEW_S = 30
+_LEAST_CHANGE = 25  # in points of priority
 
 
 class Waiting:
     def __init__(
-        self, scheduler: Scheduler, queues: Queues, families: Mapping[int, Family]
+        self,
+        config: Config,
+        scheduler: Scheduler,
+        queues: Queues,
+        ledger: Ledger,
+        families: Mapping[int, Family],
     ) -> None:
         self.jobs: dict[int, Job] = {}
-        self._scheduler, self._queues, self._families = scheduler, queues, families
+        self.priorities = Priorities(config, ledger, queues)
+        self.backlog = scheduler.source = Backlog(scheduler, self._feed)
+        self._config, self._scheduler, self._queues = config, scheduler, queues
+        self._ledger, self._families = ledger, families
         self._throttled: defaultdict[int, dict[int, Job]] = defaultdict(dict)  # by array
         self._outdated: dict[int, Job] = {}
-        self._all_outdated = False
+        self._all_outdated = True
+        self._variants = lru_cache(20_000)(self._variant)
+        self._reviewed_at, self._review_pause_s, self._is_review_owed = -inf, 1.0, False
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = self._outdated[job.id] = job
@@ -31,14 +55,14 @@ class Waiting:
     def remove(self, job: Job) -> None:
         del self.jobs[job.id]
         self._outdated.pop(job.id, None)
-        self._scheduler.remove(job.id)
+        self.backlog.remove(job.id)
         if job.array_id and job.array_id in self._throttled:
             self._throttled[job.array_id].pop(job.id, None)
             if not self._throttled[job.array_id]:
                 del self._throttled[job.array_id]
 
     def note_fewer_tasks(self, job: Job) -> None:
-        if job.id in self.jobs and len(job.indexes or ()) < _MOST_TASKS:
+        if job.id in self.jobs and job.task_count < _MOST_TASKS:
             self._outdated[job.id] = job
 
     def note_running_tasks(self, array_id: int) -> None:
@@ -46,20 +70,124 @@ class Waiting:
             self._outdated |= self._throttled[array_id]
 
     def note_queues(self) -> None:
+        """Call this when the terms of any job may have changed."""
         self._all_outdated = True
 
-    def update(self) -> None:
+    def update(self, now: float) -> None:
         """Changes are only noted as they happen, since one turn may bring many for the same job."""
-        scheduler = self._scheduler
-        if self._all_outdated:
-            self._all_outdated, self._outdated = False, dict(self.jobs)
-        while self._outdated:
-            outdated, self._outdated = self._outdated, {}
+        backlog, ledger, timeline = self.backlog, self._ledger, self._scheduler.timeline
+        backlog.now = now
+        if self._all_outdated or ledger.redefined is not None:
+            self._follow_terms()
+        if self._outdated:
+            outdated, self._outdated, self._is_review_owed = self._outdated, {}, True
             for job in outdated.values():
-                scheduler.focus = job.id
-                scheduler.remove(job.id)
-                if tasks := self.allowed_tasks(job):
-                    scheduler.add(job.id, self.tickets(job, tasks))
+                self._scheduler.focus = job.id
+                backlog.remove(job.id)
+                if self.allowed_tasks(job):
+                    self._enlist(job, now)
+        for caps, follow in (ledger.tightened, backlog.tighten), (ledger.eased, backlog.ease):
+            follow(caps)
+            caps.clear()
+        if timeline.eased:
+            backlog.ease_nodes(timeline.eased)
+            timeline.eased.clear()
+
+    def _follow_terms(self) -> None:
+        ledger, backlog = self._ledger, self.backlog
+        redefined, ledger.redefined = ledger.redefined or (), None
+        self._variants.cache_clear()
+        self.priorities.follow_definitions()
+        self._reviewed_at = -inf
+        backlog.has_preemptors = any(qos.preempts for qos in ledger.accounts.qos.values()) or any(
+            queue.preempts for queue in self._config.queues.values()
+        )
+        self._scheduler.start_afresh()
+        for standing, lots in backlog.lots.items():
+            for lot in lots.values():
+                backlog.take_back(lot)
+                if standing in redefined or (self._all_outdated and self._is_by_shape(standing)):
+                    self._outdated |= {place[2]: self.jobs[place[2]] for place in lot.unfed}
+        self._all_outdated = False
+
+    def _is_by_shape(self, standing: Standing) -> bool:
+        """Whether its jobs' lots or places depend on their terms."""
+        return bool(standing.gate or self.priorities.weights.size)
+
+    def _enlist(self, job: Job, now: float) -> None:
+        spec, arrival = job.spec, place_of(job)
+        for position, queue in enumerate(spec.queues):
+            if queue not in self._config.queues:
+                continue
+            standing = self._ledger.standing(spec, queue)
+            charges: gate.Charges = ()
+            kind = None
+            if standing.gate:
+                terms = self._queues.terms(spec, queue)
+                charges = tuple(gate.charges(standing, terms))
+                if any(cap.rule.is_distinct for cap in standing.gate):
+                    node_caps = (cap for cap in standing.gate if cap.rule.is_distinct)
+                    kind = terms.shapes, terms.duration_s, *node_caps
+            line = line_name(queue, spec.request.reservation)
+            lots = self.backlog.lots.setdefault(standing, {})
+            key: Hashable = line, job.is_pinned, charges, kind
+            if (lot := lots.get(key)) is None:
+                lead = self._lead(standing, job.is_pinned, now)
+                lot = lots[key] = Lot(standing, line, job.is_pinned, charges, kind)
+                lot.lead = lead
+                if line not in self._scheduler.lines:
+                    self._scheduler.lines[line] = Line(self._config.queues[queue])
+                    self._scheduler.start_afresh()
+            rank = self.priorities.rank(job, queue)
+            self.backlog.add(lot, (rank, arrival, job.id, position * _CHOICES_PER_QUEUE))
+
+    def review(self, now: float) -> None:
+        """Bring the order up to date with fair share."""
+        if 0 <= now - self._reviewed_at < self._review_pause_s:
+            return
+        backlog, is_exact = self.backlog, self._reviewed_at == -inf
+        backlog.review()
+        lots = [lot for some in backlog.lots.values() for lot in some.values()]
+        self._reviewed_at, self._is_review_owed = now, False
+        self._review_pause_s = max(1, len(lots) / _LOTS_REVIEWED_PER_S)
+        able = dict.fromkeys(lot.standing for lot in lots if not lot.parked)
+        self.priorities.review(backlog.lots, able, now)
+        leads = lru_cache(None)(self.priorities.lead)
+        for lot in lots:
+            lead = leads(lot.standing, lot.is_pinned, now)
+            if abs(lead - lot.lead) > (0 if is_exact else 0.5 if lot.is_pinned else _LEAST_CHANGE):
+                backlog.set_lead(lot, lead)
+        for name in self._scheduler.lines.keys() - self._config.queues.keys():
+            if all(lot.line != name for lot in lots):
+                del self._scheduler.lines[name]
+                self._scheduler.start_afresh()
+
+    def next_review_at(self) -> float | None:
+        if self._is_review_owed and len(self.backlog.lots) > 1:
+            return self._reviewed_at + self._review_pause_s
+        if self.backlog.depends_on_time:
+            return self._reviewed_at + max(self._review_pause_s, _SLOW_REVIEW_S)
+        return None
+
+    def place(self, job: Job) -> Place | None:
+        """Its best place in any line."""
+        places = self.backlog.places.get(job.id, ())
+        return min((lot.ranked(place) for lot, place in places), default=None)
+
+    def order_of(self, job: Job, now: float) -> tuple[float, tuple[float, float]]:
+        """For sorting pending jobs. One that is not in line goes where it would be."""
+        if place := self.place(job):
+            return place[:2]
+        queue, priorities = job.spec.queues[0], self.priorities
+        standing = self._ledger.standing(job.spec, queue)
+        lead = self._lead(standing, job.is_pinned, now)
+        return priorities.rank(job, queue) - lead, place_of(job)
+
+    def _lead(self, standing: Standing, is_pinned: bool, now: float) -> float:
+        """That of the standing's lots if it has any, so that all its jobs keep their order."""
+        lots = self.backlog.lots.get(standing, {}).values()
+        peer = next((lot for lot in lots if lot.is_pinned == is_pinned), None)
+        return peer.lead if peer else self.priorities.lead(standing, is_pinned, now)
 
     def allowed_tasks(self, job: Job) -> int:
         tasks = min(len(job.indexes), _MOST_TASKS) if job.indexes else 1
@@ -67,25 +195,59 @@ class Waiting:
             return max(0, min(tasks, throttle - self._families[job.array_id].active))
         return tasks
 
-    def tickets(self, job: Job, tasks: int = 1) -> Iterator[Ticket]:
-        choice = 0
-        for queue in job.spec.queues:
-            state, terms = self._queues.states.get(queue), self._queues.terms(job.spec, queue)
-            for shape in terms.shapes if state and state.started and not terms.breach else ():
-                yield Ticket(
-                    -job.priority,
-                    place_of(job),
-                    job.id,
-                    choice,
-                    queue,
-                    shape,
-                    terms.duration_s,
-                    tasks,
+    def breach(self, job: Job, queue: str, terms: Terms) -> Breach | None:
+        standing = self._ledger.standing(job.spec, queue)
+        return terms.breach or (
+            gate.breach(standing, terms, self.backlog.now) if standing.caps else None
+        )
+
+    def tickets(self, job: Job) -> Iterator[Ticket]:
+        """For planning ahead: in all its queues, whether or not it is ready."""
+        for choice, queue in enumerate(job.spec.queues):
+            line = line_name(queue, job.spec.request.reservation)
+            terms = self._queues.terms(job.spec, queue)
+            for shape in self._shapes(job, queue, terms):
+                yield Ticket(0, place_of(job), job.id, choice, line, shape, terms.duration_s)
+
+    def _shapes(self, job: Job, queue: str, terms: Terms) -> tuple[Shape, ...]:
+        state = self._queues.states.get(queue)
+        return (
+            terms.shapes if state and state.started and not self.breach(job, queue, terms) else ()
+        )
+
+    def _feed(self, lot: Lot, place: Place, is_trial: bool) -> Iterable[Ticket]:
+        rank, arrival, job_id, first_choice = place
+        job, standing, tickets = self.jobs[job_id], lot.standing, []
+        terms = self._queues.terms(job.spec, standing.queue)
+        tasks, level = 0 if is_trial else self.allowed_tasks(job), job.priority + lot.lead
+        preempts = self.backlog.has_preemptors and bool(
+            standing.qos.preempts or self._config.queues[standing.queue].preempts
+        )
+        for choice, shape in enumerate(self._shapes(job, standing.queue, terms), first_choice):
+            if standing.caps_resources and (is_trial or not shape.is_fixed):
+                shape = self._variants(shape, standing, terms.time_limit_s, preempts, is_trial)
+            elif preempts:
+                shape = self._variants(shape, None, None, (standing.qos.name, standing.queue))
+            tickets.append(
+                Ticket(
+                    rank, arrival, job_id, choice, lot.line, shape, terms.duration_s, tasks, level
                 )
-                choice += 1
+            )
+        return tickets
 
-
-def place_of(job: Job) -> tuple[float, float]:
-    """Among jobs of one priority. An array's single tasks go before those that wait together."""
-    time, arrival = job.place or (job.submitted_at, job.array_id or job.id)
-    return time, arrival + 0.5 if job.indexes else arrival
+    def _variant(
+        self,
+        shape: Shape,
+        standing: Standing | None,
+        limit_s: int | None,
+        preempts: object,
+        *_: object,
+    ) -> Shape:
+        """A pass takes jobs of one shape to be alike, so those that are not need their own."""
+        variant = copy(shape)
+        if standing:
+            confinement = gate.Confinement(standing, limit_s, self._scheduler.timeline)
+            variant.confine = lambda *both: confinement.take(self.backlog.now, *both)
+        if preempts:
+            variant.preempts, variant.least_cpus = True, 0
+        return variant

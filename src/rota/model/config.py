@@ -3,8 +3,9 @@
 import re
 import tomllib
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -37,6 +38,11 @@ class Policy(StrEnum):
     HYBRID = "hybrid"
     CONSERVATIVE = "conservative"
     RESPONSIVE = "responsive"
+
+
+class PreemptMode(StrEnum):
+    REQUEUE = "requeue"
+    CANCEL = "cancel"
 
 
 class Seconds(int):
@@ -116,6 +122,28 @@ class QueueConfig(Section, frozen=True):
     default_mem_per_cpu: Megabytes | None = None
     default_mem_per_gpu: Megabytes | None = None
     default_cpus_per_gpu: Count | None = None
+    qos: Name | None = None  # whose limits hold for all its jobs
+    priority: Count = 0
+    preempts: tuple[Name, ...] = ()
+    # For its own jobs, when they are preempted.
+    preempt_mode: PreemptMode = PreemptMode.REQUEUE
+    grace_time: Seconds = Seconds(0)
+
+
+class AccountingConfig(Section, frozen=True):
+    default_account: Name = "root"
+    require_association: bool = False
+
+
+class PriorityConfig(Section, frozen=True):
+    """The most points that each part can give. Age gives this many a day, without end."""
+
+    age: Count = 100
+    fair_share: Count = 1_000_000
+    qos: Count = 1_000_000
+    queue: Count = 1_000_000
+    size: Count = 0
+    half_life: TimeLimit = TimeLimit(7 * 86400)
 
 
 class NodeConfig(Section, frozen=True):
@@ -125,6 +153,8 @@ class NodeConfig(Section, frozen=True):
 
 class Config(Section, frozen=True):
     cluster: ClusterConfig = ClusterConfig()
+    accounting: AccountingConfig = AccountingConfig()
+    priority: PriorityConfig = PriorityConfig()
     prolog: HookConfig = HookConfig()
     housekeeping: HousekeepingConfig = HousekeepingConfig()
     health_check: HealthCheckConfig = HealthCheckConfig()
@@ -193,6 +223,12 @@ def _read(document: dict[str, Any]) -> Config:
     for name, queue in queues.items():
         if queue.default_time > (queue.max_time or queue.default_time):
             raise Misplaced(("queues", name, "default_time"), "it is longer than max_time")
+        for other in queue.preempts:
+            if other not in queues and (defaults or other != "main"):
+                raise Misplaced(("queues", name, "preempts"), f"there is no queue {other!r}")
+    if circle := find_circle({name: queue.preempts for name, queue in queues.items()}):
+        problem = f"preemption would go in a circle: {', '.join(circle)}"
+        raise Misplaced(("queues", circle[0], "preempts"), problem)
 
     nodes: dict[str, NodeConfig] = {}
     for hosts, table in tables["nodes"].items():
@@ -203,6 +239,14 @@ def _read(document: dict[str, Any]) -> Config:
             nodes[name] = NodeConfig(features, new.gpu_type or old.gpu_type)
     queues = queues if defaults else {"main": QueueConfig()} | queues
     return Config(queues=queues, nodes=nodes, licenses=licenses, **sections)
+
+
+def find_circle(links: Mapping[str, Iterable[str]]) -> list[str]:
+    try:
+        TopologicalSorter(links).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
 
 
 S = TypeVar("S", bound=Section)
@@ -227,6 +271,7 @@ def _convert(value: object, kind: Any, path: tuple[str, ...]) -> Any:
         return msgspec.convert(value, kind, dec_hook=_decode)
     except (msgspec.ValidationError, Refused) as error:
         choices = f"; the policies are {', '.join(Policy)}" if kind is Policy else ""
+        choices += f"; write {' or '.join(PreemptMode)}" * (kind is PreemptMode)
         problem = str(error)
         for pattern, rule in _RULES.items():
             problem = problem.replace(f"Expected `str` matching regex {pattern!r}", rule)

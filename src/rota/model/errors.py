@@ -15,6 +15,13 @@ class Code(Enum):
     UNKNOWN_RESERVATION = auto()
     QUEUE_CLOSED = auto()
     DENIED = auto()
+    ACCOUNT = auto()
+    QOS = auto()
+    LIMIT = auto()
+    RESERVATION_DENIED = auto()
+    RESERVATION_OVERLAP = auto()
+    RESERVATION_IN_USE = auto()
+    NODES_BUSY = auto()
     NEVER_FITS = auto()
     STEP_MEMORY = auto()
     TIME_LIMIT = auto()
@@ -30,6 +37,8 @@ class Code(Enum):
 class Refused(Exception):
     """A request that cannot be met. It is raised before anything has changed."""
 
-    def __init__(self, problem: str, hint: str = "", code: Code = Code.OTHER) -> None:
+    def __init__(
+        self, problem: str, hint: str = "", code: Code = Code.OTHER, reason: str = ""
+    ) -> None:
         super().__init__(f"{problem}; {hint}" if hint else problem)
-        self.code = code
+        self.code, self.reason = code, reason  # The reason is Slurm's word for a limit.

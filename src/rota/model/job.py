@@ -28,6 +28,7 @@ class State(StrEnum):
     TIMEOUT = "TIMEOUT"
     NODE_FAIL = "NODE_FAIL"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    PREEMPTED = "PREEMPTED"
     REQUEUED = "REQUEUED"  # the outcome of a run, never the state of a job
 
 
@@ -68,6 +69,20 @@ class Share(Value, frozen=True):
     gpus: tuple[int, ...] = ()
 
 
+class Promise(Value, frozen=True):
+    """Room that a waiting job already holds, while the jobs that it preempts leave."""
+
+    queue: str
+    shares: tuple[Share, ...]
+    at: float
+
+
+class Preemption(Value, frozen=True):
+    at: float
+    due_at: float  # when the grace time ends
+    requeues: bool
+
+
 class Record(Struct, omit_defaults=True, gc=False):
     """The base of records that the engine changes."""
 
@@ -83,6 +98,8 @@ class Run(Record):
     worst_step_code: int = 0
     steps_started: int = 0
     ran_out_of_memory: bool = False
+    priority: int = 0
+    preemption: Preemption | None = None
 
     @property
     def nodes(self) -> list[str]:
@@ -95,7 +112,8 @@ class Job(Record):
     submitted_at: float
     key: bytes = b""  # made by the client, so that a retry cannot make a second job
     state: State = State.PENDING
-    priority: int = BASE_PRIORITY
+    priority: int = BASE_PRIORITY  # before age, fair share and the rest
+    is_pinned: bool = False  # Then those do not count.
     place: tuple[float, int] | None = None  # in line, if not by its time of submission and id
     hold: str | None = None  # Slurm's word for who holds it
     dependency: Dependency | None = None
@@ -106,6 +124,7 @@ class Job(Record):
     ended_at: float | None = None
     attempts: int = 0
     retry_at: float = 0.0  # after a node declined it
+    promise: Promise | None = None
     run: Run | None = None
     earlier_runs: tuple[Run, ...] = ()
     reason: str | None = None  # Slurm's word for why it failed
@@ -125,6 +144,11 @@ class Job(Record):
             return "" if self.task is None else str(self.task)
         throttle = self.spec.array.throttle
         return f"{self.indexes}%{throttle}" if throttle else str(self.indexes)
+
+    @property
+    def task_count(self) -> int:
+        """Of an array, in this record."""
+        return len(self.indexes) if self.indexes else 1
 
     @property
     def leading_step(self) -> int:

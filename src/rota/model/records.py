@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rota.model.accounts import Association, Qos, ScopeId, Spent
 from rota.model.chore import Chore
 from rota.model.job import Event, Job, Step, StepId
 from rota.model.membership import Invitation, Member
 from rota.model.node import Node
+from rota.model.reservation import Reservation
 from rota.model.spec import Value
 
 
@@ -22,6 +24,10 @@ NAMED_TABLES = {
     "members": Member,
     "invitations": Invitation,
     "chores": Chore,
+    "associations": Association,
+    "qos": Qos,
+    "spent": Spent,
+    "reservations": Reservation,
 }
 
 
@@ -36,6 +42,9 @@ class Snapshot(NamedTuple):
     members: Mapping[str, Member] = {}
     invitations: Mapping[str, Invitation] = {}
     chores: Sequence[Chore] = ()
+    definitions: Sequence[Association | Qos] = ()
+    spent: Sequence[Spent] = ()
+    reservations: Mapping[str, Reservation] = {}
 
 
 @dataclass(slots=True)
@@ -50,6 +59,10 @@ class Changes:
     members: dict[str, Member | None] = field(default_factory=dict)
     invitations: dict[str, Invitation | None] = field(default_factory=dict)
     chores: dict[StepId, Chore | None] = field(default_factory=dict)
+    associations: dict[ScopeId, Association | None] = field(default_factory=dict)
+    qos: dict[str, Qos | None] = field(default_factory=dict)
+    spent: dict[ScopeId, Spent | None] = field(default_factory=dict)
+    reservations: dict[str, Reservation | None] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
 
     @property

@@ -33,6 +33,7 @@ class Request(Value, frozen=True, cache_hash=True):
     excluded_nodes: tuple[str, ...] = ()
     constraint: str | None = None
     licences: Licences = ()
+    reservation: str | None = None
 
 
 class Context(Value, frozen=True):

@@ -53,6 +53,7 @@ class Listing:
         self.cluster, self.environment = cluster, call.environment
         self.call = call
         self.clock = Clock(call.environment)
+        cluster.now = self.clock.now  # Reasons say how long is left.
         self.reasons, self.forecasts = Reasons(cluster), call.service.forecasts
 
     @cached_property
@@ -144,7 +145,14 @@ class Facts:
 
     @property
     def priority(self) -> int:
-        return 0 if self.job.hold else self.job.priority
+        if self.run or self.job.hold:
+            return self.run.priority if self.run else 0
+        priorities, now = self.listing.cluster.waiting.priorities, self.listing.clock.now
+        return priorities.of(self.job, self.spec.queues[0], self.job.ended_at or now)
+
+    @property
+    def preempted_at(self) -> float | None:
+        return self.run.preemption.at if self.run and self.run.preemption else None
 
     @property
     def reason(self) -> Reason:

@@ -18,7 +18,7 @@ _ATTRIBUTES: dict[str, Callable[[Job], Iterable[object]]] = {
     "nodelist": lambda job: job.run.nodes if job.run else (),
     "partition": lambda job: [job.run.queue] if job.run else job.spec.queues,
     "qos": lambda job: [job.spec.qos or "normal"],
-    "reservation": lambda job: (),
+    "reservation": lambda job: [job.spec.request.reservation],
     "user": lambda job: [job.spec.uid],
     "wckey": lambda job: [job.spec.wckey],
 }

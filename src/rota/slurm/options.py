@@ -59,13 +59,13 @@ JOB = [
     Option("--export=ALL|NONE|VAR[=VALUE],...", "variables to pass on (ALL)", variables="*_EXPORT"),
     Option("--propagate[=ALL|NONE]", "whether to pass on resource limits (ALL)",
            values.propagates),
-    Option("-A --account=NAME", "account to record", label, "*_ACCOUNT"),
-    Option("-q --qos=NAME", "QOS to record", label, "*_QOS"),
+    Option("-A --account=NAME", "account to run under", label, "*_ACCOUNT"),
+    Option("-q --qos=NAME", "QOS to run under", label, "*_QOS"),
     Option("--wckey=KEY", "workload key to record", label, "*_WCKEY"),
     Option("--comment=TEXT", "comment to record", label),
     Option("--test-only", "say when it would start, without submitting it"),
     Option("-Q --quiet", "print only errors"),
-    Option("--reservation=NAME", variables="*_RESERVATION"),
+    Option("--reservation=NAME", "run in this advance reservation", label, "*_RESERVATION"),
     Option("--mail-type=TYPES", parse=values.mail_types),
 ]
 

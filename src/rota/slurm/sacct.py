@@ -2,10 +2,10 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import inf
 
-from rota.controller.call import Call, printable
+from rota.controller.call import Call
 from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.job import Job, Step
@@ -14,11 +14,11 @@ from rota.slurm import filters
 from rota.slurm.clock import Clock
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
 from rota.slurm.facts import Listing, id_order, narrow, state_named
+from rota.slurm.fixed_table import Heading, print_fixed, with_width
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
-from rota.slurm.sacct_fields import FIELDS, Field, Row
-from rota.slurm.table import MAX_WIDTH, print_lines
-from rota.slurm.values import integer, listed, one_of
+from rota.slurm.sacct_fields import FIELDS, Row
+from rota.slurm.values import listed, one_of
 
 _JOBS_PER_QUERY = 1000
 _FORMATS = {
@@ -37,12 +37,12 @@ _FORMATS = {
 }
 
 
-def _fields(args: Arguments) -> list[Field]:
+def _fields(args: Arguments) -> list[Heading]:
     style = next((key for key in _FORMATS if key in args), "")
     names = (listed(_FORMATS[style]) if style else []) + args.get("format", [])
     fields = []
     for item in names or listed(_FORMATS[""]):
-        name, _, width = item.partition("%")
+        name = item.partition("%")[0]
         found = [field for field in FIELDS if field.name.lower().startswith(name.lower())]
         if name.lower() == "all":
             found = FIELDS
@@ -50,26 +50,8 @@ def _fields(args: Arguments) -> list[Field]:
             found = found[:1]
         else:
             raise args.command.error(f'Invalid field requested: "{name}"')
-        size = max(-MAX_WIDTH, min(MAX_WIDTH, integer(width or "0")))
-        fields += [field._replace(width=size or field.width) for field in found]
+        fields += [with_width(field, item) for field in found]
     return fields
-
-
-def _formatter(args: Arguments, fields: list[Field]) -> Callable[[list[str]], str]:
-    if args.keys() & {"parsable", "parsable2"}:
-        bar = args.get("delimiter", "|")
-        end = "\n" if "parsable2" in args else f"{bar}\n"
-        return lambda texts: bar.join(texts) + end
-    template = "".join(f"%{field.width}s " for field in fields) + "\n"
-    widths = [abs(field.width) for field in fields]
-
-    def line(texts: list[str]) -> str:
-        pairs = zip(texts, widths, strict=True)
-        return template % tuple(
-            t if len(t) <= width else f"{t[: width - 1]}+" for t, width in pairs
-        )
-
-    return line
 
 
 async def _jobs(call: Call, args: Arguments, clock: Clock) -> list[tuple[Job, set[int | None]]]:
@@ -138,23 +120,16 @@ async def sacct(call: Call, args: Arguments) -> None:
     if "allusers" in args:
         args.pop("user", None)
 
-    listing, line = Listing(call, call.service.cluster), _formatter(args, fields)
+    listing = Listing(call, call.service.cluster)
     jobs = await _jobs(call, args, listing.clock)
-    if "noheader" not in args:
-        is_parsable = args.keys() & {"parsable", "parsable2"}
-        call.write(
-            line([field.name[: None if is_parsable else abs(field.width)] for field in fields])
-        )
-        call.write("" if is_parsable else line(["-" * abs(field.width) for field in fields]))
+    await print_fixed(call, args, fields, ())
     for at in range(0, len(jobs), _JOBS_PER_QUERY):
         some = jobs[at : at + _JOBS_PER_QUERY]
         steps = await asyncio.to_thread(call.service.history.steps, [job.id for job, _ in some])
         rows = (
             row for job, named in some for row in _rows(listing, args, job, steps[job.id], named)
         )
-        await print_lines(
-            call, (line([printable(str(f.show(row))) for f in fields]) for row in rows)
-        )
+        await print_fixed(call, args, fields, rows, header=False)
 
 
 SACCT = Command(

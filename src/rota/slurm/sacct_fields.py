@@ -1,12 +1,12 @@
 """sacct's fields."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from rota.model.job import EXTERN_STEP, Cause, Exit, Job, Run, State, Step
 from rota.model.units import format_memory
 from rota.slurm.clock import cpu_duration, long_duration
 from rota.slurm.facts import Facts, Listing, exit_text, group_name
+from rota.slurm.fixed_table import Heading as Field
 
 _TRES_ORDER = ("billing", "cpu", "gres/gpu", "mem", "node")
 
@@ -88,12 +88,6 @@ class Row(Facts):
         return int(self.elapsed_s) * self.resources.cpus
 
 
-class Field(NamedTuple):
-    name: str
-    width: int  # negative to align left
-    show: Callable[[Row], object]
-
-
 def _of_job(name: str, width: int, show: Callable[[Row], object]) -> Field:
     return Field(name, width, lambda row: "" if row.step else show(row))
 
@@ -162,6 +156,7 @@ FIELDS = sorted([
     _of_job("Reason", 22, lambda r: r.reason.word),
     _of_job("ReqMem", 10, lambda r: r.size(r.resources.memory_mb * 1024)),
     _of_job("ReqTRES", 10, lambda r: r.sized_tres),
+    _of_job("Reservation", 20, lambda r: r.spec.request.reservation or ""),
     _of_job("Reserved", 10, lambda r: long_duration(r.waited_s)),
     _of_job("ResvCPU", 10, lambda r: long_duration(int(r.waited_s) * r.resources.cpus)),
     _of_job("ResvCPURAW", 10, lambda r: int(r.waited_s) * r.resources.cpus),
@@ -179,7 +174,7 @@ FIELDS = sorted([
         MaxDiskWrite:12 MaxDiskWriteNode:16 MaxDiskWriteTask:16 MaxPages:8 MaxPagesNode:12
         MaxPagesTask:14 MaxRSSNode:10 MaxRSSTask:10 MaxVMSize:10 MaxVMSizeNode:14 MaxVMSizeTask:14
         McsLabel:12 MinCPU:10 MinCPUNode:10 MinCPUTask:10 QOSRAW:6 ReqCPUFreq:10 ReqCPUFreqGov:13
-        ReqCPUFreqMax:13 ReqCPUFreqMin:13 Reservation:20 ReservationId:8 TRESUsageInAve:14
+        ReqCPUFreqMax:13 ReqCPUFreqMin:13 ReservationId:8 TRESUsageInAve:14
         TRESUsageInMax:14 TRESUsageInMaxNode:18 TRESUsageInMaxTask:18 TRESUsageInMin:14
         TRESUsageInMinNode:18 TRESUsageInMinTask:18 TRESUsageInTot:14 TRESUsageOutAve:15
         TRESUsageOutMax:15 TRESUsageOutMaxNode:19 TRESUsageOutMaxTask:19 TRESUsageOutMin:15

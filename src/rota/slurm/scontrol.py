@@ -10,11 +10,13 @@ from rota.engine import control
 from rota.engine.admission import HELD_BY_ADMIN, HELD_BY_USER
 from rota.model.job import LIVE
 from rota.model.selector import split_list
+from rota.slurm import scontrol_reservations
 from rota.slurm.command import SLURM_VERSION, UNREACHABLE, Arguments, Command, Failure
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
+from rota.slurm.pairs import by_prefix
 from rota.slurm.scontrol_show import ENTITIES
-from rota.slurm.scontrol_update import JOB_KEYS, Batch, act_on_jobs, by_prefix, each, update
+from rota.slurm.scontrol_update import JOB_KEYS, Batch, act_on_jobs, each, update
 
 Verb = Callable[[Call, Arguments, list[str]], Awaitable[None]]
 
@@ -73,6 +75,8 @@ async def _version(call: Call, _args: Arguments, _words: list[str]) -> None:
 _VERBS: dict[str, Verb] = {
     "show": _show,
     "update": update,
+    "create": scontrol_reservations.create,
+    "delete": scontrol_reservations.delete,
     "hold": _hold,
     "uhold": _on_jobs(each(partial(control.hold, by=HELD_BY_USER)), _HOLD_FAILED),
     "release": _on_jobs(each(partial(control.hold, by=None)), _HOLD_FAILED),
@@ -111,12 +115,17 @@ SCONTROL = Command(
     notes=f"""\
 Commands:
   show job|step|node|partition [NAME]
-  show config|licenses
+  show config|licenses|reservation
+  show assoc_mgr [users=NAME]
   show hostnames|hostlist|hostlistsorted HOSTS
   hold|release|requeue|requeuehold|top ID...
   update JobId=ID KEY=VALUE...
   update NodeName=HOSTS State=DRAIN|RESUME [Reason=TEXT]
   update PartitionName=QUEUE State=UP|DOWN|DRAIN|INACTIVE
+  create reservation [ReservationName=NAME] [StartTime=TIME] Duration=TIME|EndTime=TIME
+      Nodes=HOSTS|NodeCnt=N [Users=NAMES] [Accounts=NAMES] [Flags=MAINT,IGNORE_JOBS,OVERLAP]
+  update ReservationName=NAME KEY=VALUE...
+  delete ReservationName=NAME
   reconfigure
   ping
 

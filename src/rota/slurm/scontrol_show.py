@@ -11,7 +11,8 @@ from rota.model.indexes import MAX_INDEX
 from rota.model.job import Job
 from rota.model.selector import Selector, split_list
 from rota.model.units import format_memory
-from rota.slurm import filters, sinfo
+from rota.slurm import filters, scontrol_reservations, sinfo
+from rota.slurm.assoc_mgr import show_assoc_mgr
 from rota.slurm.clock import long_duration
 from rota.slurm.command import SLURM_VERSION, Arguments, Failure
 from rota.slurm.facts import Facts, Listing, exit_text, group_name, tres_text
@@ -48,6 +49,7 @@ def _job(row: Facts) -> Record:
         f"AccrueTime={when(job.eligible_at, 'Unknown')}",
         f"StartTime={when(row.expected_start, 'Unknown')} "
         f"EndTime={when(row.expected_end, 'Unknown')} Deadline=N/A",
+        row.preempted_at and f"PreemptTime={when(row.preempted_at)}",
         "SuspendTime=None SecsPreSuspend=0 "
         f"LastSchedEval={when(row.started_at or job.submitted_at)} Scheduler=Main",
         f"Partition={row.queue} AllocNode:Sid={spec.submit_host}:0",
@@ -65,6 +67,7 @@ def _job(row: Facts) -> Record:
         f"Features={request.constraint or NULL} DelayBoot=00:00:00",
         f"OverSubscribe={'NO' if request.exclusive else 'OK'} Contiguous=0 "
         f"Licenses={row.licences or NULL} Network={NULL}",
+        request.reservation and f"Reservation={request.reservation}",
         f"Command={row.command or NULL}",
         f"WorkDir={row.directory}",
         job.detail and f"SystemComment={job.detail} ",
@@ -126,20 +129,23 @@ def _queue(listing: Listing, name: str) -> Record:
         "DefCpuPerGPU": config.default_cpus_per_gpu,
         "DefMemPerGPU": config.default_mem_per_gpu,
     }
+    is_preempted = any(name in other.preempts for other in cluster.config.queues.values())
     per_cpu = config.default_mem_per_cpu
     tres = tres_text(cpus, memory_mb, sum(len(m.gpus) for m in machines), len(names), cpus)
     return [
         f"PartitionName={name}",
         "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL",
-        f"AllocNodes=ALL Default={'YES' if name == cluster.config.default_queue else 'NO'} QoS=N/A",
+        f"AllocNodes=ALL Default={'YES' if name == cluster.config.default_queue else 'NO'} "
+        f"QoS={config.qos or 'N/A'}",
         f"DefaultTime={long_duration(config.default_time or None, 'NONE')} "
-        "DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
+        f"DisableRootJobs=NO ExclusiveUser=NO GraceTime={config.grace_time} Hidden=NO",
         f"MaxNodes={config.max_nodes or 'UNLIMITED'} "
         f"MaxTime={long_duration(config.max_time or None)} "
         "MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
         f"Nodes={hostlist.compress(names) or NULL}",
-        "PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO",
-        "OverTimeLimit=NONE PreemptMode=OFF",
+        f"PriorityJobFactor={config.priority or 1} PriorityTier=1 RootOnly=NO "
+        "ReqResv=NO OverSubscribe=NO",
+        f"OverTimeLimit=NONE PreemptMode={config.preempt_mode.upper() if is_preempted else 'OFF'}",
         f"State={sinfo.queue_state(cluster, name)} TotalCPUs={cpus} "
         f"TotalNodes={len(names)} SelectTypeParameters=NONE",
         f"JobDefaults={','.join(f'{key}={n}' for key, n in defaults.items() if n) or NULL}",
@@ -209,8 +215,12 @@ async def show_queues(call: Call, args: Arguments, text: str) -> None:
 async def show_config(call: Call, _args: Arguments, _text: str) -> None:
     listing = Listing(call, call.service.cluster)
     settings = listing.cluster.config.cluster
+    accounts = listing.cluster.ledger.accounts
+    enforced = (
+        "associations,limits,qos,safe" if accounts.has_accounts or accounts.has_qos else "none"
+    )
     values = {
-        "AccountingStorageEnforce": "none",
+        "AccountingStorageEnforce": enforced,
         "AccountingStorageType": "accounting_storage/slurmdbd",
         "AccountingStoreFlags": "job_comment",
         "ClusterName": settings.name,
@@ -218,6 +228,8 @@ async def show_config(call: Call, _args: Arguments, _text: str) -> None:
         "MaxArraySize": MAX_INDEX + 1,
         "MinJobAge": f"{settings.keep_finished} sec",
         "NEXT_JOB_ID": listing.cluster.next_id,
+        "PriorityType": "priority/multifactor",
+        "PrivateData": "none" if settings.open_queue else "accounts,jobs,usage,users",
         "SchedulerType": "sched/backfill",
         "SelectType": "select/cons_tres",
         "SLURM_VERSION": SLURM_VERSION,
@@ -239,10 +251,14 @@ async def show_licences(call: Call, args: Arguments, text: str) -> None:
     await _print(call, args, records)
 
 
-async def show_reservations(call: Call, _args: Arguments, text: str) -> None:
-    call.say(f"Reservation {text} not found" if text else "No reservations in the system")
-    if text:
+async def show_reservations(call: Call, args: Arguments, text: str) -> None:
+    listing = Listing(call, call.service.cluster)
+    found = [each for name, each in listing.cluster.reservations.items() if text in ("", name)]
+    if not found:
+        call.say(f"Reservation {text} not found" if text else "No reservations in the system")
+    if text and not found:
         raise Failure
+    await _print(call, args, (scontrol_reservations.record(listing, each) for each in found))
 
 
 def _hosts(args: Arguments, text: str) -> list[str]:
@@ -265,6 +281,7 @@ async def show_sorted_hostlist(call: Call, args: Arguments, text: str) -> None:
 
 
 ENTITIES: dict[str, Callable[[Call, Arguments, str], Awaitable[None]]] = {
+    "assoc_mgr": show_assoc_mgr,
     "config": show_config,
     "hostnames": show_hostnames,
     "hostlist": show_hostlist,
@@ -277,5 +294,6 @@ ENTITIES: dict[str, Callable[[Call, Arguments, str], Awaitable[None]]] = {
     "partitions": show_queues,
     "partitionname": show_queues,
     "reservations": show_reservations,
+    "reservationname": show_reservations,
     "steps": show_steps,
 }

@@ -1,7 +1,7 @@
 """scontrol update: change a job, a node or a queue."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,10 @@ from rota.model.job import Job
 from rota.model.node import Drain
 from rota.model.selector import Selector, split_list
 from rota.model.units import parse_duration, parse_memory
-from rota.slurm import values
+from rota.slurm import scontrol_reservations, values
 from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
+from rota.slurm.pairs import by_prefix, read_pairs
 from rota.slurm.sinfo import QUEUE_STATES
 from rota.slurm.values import label
 
@@ -53,6 +54,7 @@ _REQUEST_FIELDS: dict[str, Callable[[str], Fields]] = {
     ),
     "NumTasks": lambda text: {"tasks": values.positive(text)},
     "ReqNodeList": lambda text: {"required_nodes": tuple(dict.fromkeys(hostlist.expand(text)))},
+    "ReservationName": lambda text: {"reservation": label(text) or None},
     "TasksPerNode": lambda text: {"tasks_per_node": values.positive(text)},
     "TresPerNode": _gpus,
 }
@@ -69,27 +71,6 @@ _SPEC_FIELDS: dict[str, Callable[[str], Fields]] = {
 }
 JOB_KEYS = ["TimeLimit", "StartTime", "EligibleTime", "Dependency", "Priority", "ArrayTaskThrottle"]
 JOB_KEYS += [*_SPEC_FIELDS, *_REQUEST_FIELDS]
-
-
-def by_prefix(word: str, names: Iterable[str]) -> str | None:
-    """scontrol's words may be cut short and are of either case."""
-    matches = [name for name in names if word and name.lower().startswith(word.lower())]
-    return next(
-        (name for name in matches if len(name) == len(word)), matches[0] if matches else None
-    )
-
-
-def _pairs(words: list[str], keys: list[str]) -> dict[str, str]:
-    pairs = {}
-    for word in words:
-        name, _, text = word.partition("=")
-        if name.endswith(("+", "-")):  # TimeLimit+=5 is TimeLimit=+5.
-            name, text = name[:-1], name[-1] + text
-        key = by_prefix(name, keys)
-        if key is None:
-            raise Failure(f"Update of this parameter is not supported: {word}", "Request aborted")
-        pairs[key] = text
-    return pairs
 
 
 Batch = Callable[[Cluster, list[Selector]], list[tuple[Selector, Refused]]]
@@ -121,7 +102,7 @@ async def act_on_jobs(call: Call, texts: list[str], batch: Batch, postscript: st
 
 
 async def _update_jobs(call: Call, args: Arguments, words: list[str]) -> None:
-    pairs = _pairs(words, ["JobId", *JOB_KEYS])
+    pairs = read_pairs(words, ["JobId", *JOB_KEYS])
     if len(pairs) == 1:
         raise Failure("No changes specified")
     spec: Fields = {}
@@ -170,7 +151,7 @@ async def _update_jobs(call: Call, args: Arguments, words: list[str]) -> None:
 
 
 async def _update_nodes(call: Call, _args: Arguments, words: list[str]) -> None:
-    pairs = _pairs(words, ["NodeName", "State", "Reason"])
+    pairs = read_pairs(words, ["NodeName", "State", "Reason"])
     state = by_prefix(pairs.get("State", ""), ("drain", "down", "resume", "undrain", "idle"))
     if state is None:
         raise Failure(
@@ -195,7 +176,7 @@ async def _update_queue(call: Call, args: Arguments, words: list[str]) -> None:
             "only a queue's State changes here; "
             "for the rest, edit rota.toml and run `scontrol reconfigure`"
         )
-    pairs = _pairs(words, ["PartitionName", "State"])
+    pairs = read_pairs(words, ["PartitionName", "State"])
     state = by_prefix(pairs.get("State", ""), QUEUE_STATES)
     if state is None:
         raise Failure(
@@ -208,7 +189,12 @@ async def _update_queue(call: Call, args: Arguments, words: list[str]) -> None:
     )
 
 
-_TARGETS = {"JobId": _update_jobs, "NodeName": _update_nodes, "PartitionName": _update_queue}
+_TARGETS = {
+    "JobId": _update_jobs,
+    "NodeName": _update_nodes,
+    "PartitionName": _update_queue,
+    "ReservationName": scontrol_reservations.update,
+}
 
 
 async def update(call: Call, args: Arguments, words: list[str]) -> None:

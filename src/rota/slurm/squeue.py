@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 from math import inf
 
 from rota.controller.call import Call
-from rota.engine.waiting import place_of
+from rota.engine.accounting.priority import place_of
+from rota.engine.cluster import Cluster
 from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.job import LIVE, Job, State
@@ -112,6 +114,7 @@ COLUMNS = Columns[Facts](
            lambda r: r.job.state, lambda r: _STATE_ORDER[r.job.state]),
     Column("u", "UserName", "USER", lambda r: r.spec.user),
     Column("U", "UserID", "UID", lambda r: r.spec.uid),
+    Column("v", "Reservation", "RESERVATION", lambda r: r.spec.request.reservation or NULL),
     Column("w", "WCKey", "WCKEY", lambda r: r.spec.wckey or NULL),
     Column("W", "Licenses", "LICENSES", lambda r: r.licences or NULL),
     Column("Y", "SchedNodes", "SCHEDNODES", lambda r: hostlist.compress(r.planned_nodes) or NULL),
@@ -147,13 +150,14 @@ COLUMNS = Columns[Facts](
     _moment("", "AccrueTime", "ACCRUE_TIME", lambda r: r.job.eligible_at),
     _moment("", "EligibleTime", "ELIGIBLE_TIME", lambda r: r.eligible_at),
     _moment("", "LastSchedEval", "LAST_SCHED_EVAL", lambda r: r.started_at or r.job.submitted_at),
+    _moment("", "PreemptTime", "PREEMPT_TIME", lambda r: r.preempted_at),
     _length("l", "TimeLimit", "TIME_LIMIT", lambda r: r.time_limit_s),
     _length("L", "TimeLeft", "TIME_LEFT", lambda r: r.time_left_s),
     _length("M", "TimeUsed", "TIME", lambda r: r.elapsed_s),
     constant("s", "", "", ""),
     *constants("""
         d/MinTmpDisk:MIN_TMP_DISK=0 H/Sockets:SOCKETS_PER_NODE=* I/Cores:CORES_PER_SOCKET=*
-        J/Threads:THREADS_PER_CORE=* O/Contiguous:CONTIGUOUS=0 v/Reservation:RESERVATION=(null)
+        J/Threads:THREADS_PER_CORE=* O/Contiguous:CONTIGUOUS=0
         X/CoreSpec:CORE_SPEC=N/A
         z/SCT:S:C:T=*:*:* admin_comment:ADMIN_COMMENT=(null) AssocID:ASSOC_ID=0
         BoardsPerNode:BOARDS_PER_NODE=0 BurstBuffer:BURST_BUFFER=(null)
@@ -163,7 +167,7 @@ COLUMNS = Columns[Facts](
         MCSLabel:MCSLABEL=(null) MinTime:TIME_MIN=0:00 Network:NETWORK=(null)
         NTPerBoard:NTASKS_PER_BOARD=0 NTPerCore:NTASKS_PER_CORE=N/A
         NTPerSocket:NTASKS_PER_SOCKET=N/A Origin:ORIGIN=NA OriginRaw:ORIGIN_RAW=NA
-        PreemptTime:PREEMPT_TIME=N/A Profile:PROFILE=NotSet Reboot:REBOOT=0 ReqSwitch:REQ_SWITCH=0
+        Profile:PROFILE=NotSet Reboot:REBOOT=0 ReqSwitch:REQ_SWITCH=0
         ResizeTime:RESIZE_TIME=N/A SiblingsActive:ACTIVE_SIBLINGS=NA SPerBoard:SOCKETS_PER_BOARD=0
         tres-bind:TRES_BIND=N/A tres-freq:TRES_FREQ=N/A tres-per-socket:TRES_PER_SOCKET=N/A
         Wait4Switch:WAIT4SWITCH=0:00
@@ -193,10 +197,13 @@ def _states(args: Arguments) -> set[str]:
         raise Failure(*args.command.error(str(refusal), valid).lines, "") from None
 
 
-def _default_order(job: Job) -> tuple[object, ...]:
+def _default_order(cluster: Cluster, job: Job) -> tuple[object, ...]:
     queue = job.run.queue if job.run else job.spec.queues[0]
-    priority = 0 if job.hold else job.priority
-    return queue, _STATE_ORDER[job.state], -priority, place_of(job), job.task or 0
+    if job.state is State.PENDING and not job.hold:
+        order = cluster.waiting.order_of(job, cluster.now)
+    else:
+        order = inf if job.hold else -job.priority, place_of(job)
+    return queue, _STATE_ORDER[job.state], order, job.task or 0
 
 
 def _select(call: Call, args: Arguments) -> Iterable[Facts]:
@@ -210,7 +217,10 @@ def _select(call: Call, args: Arguments) -> Iterable[Facts]:
     jobs = listing.current_jobs([] if args.operands and not selectors else selectors)
     if selectors and len(selectors) == 1 and not listing.knows(selectors[0].job):
         raise Failure("slurm_load_jobs error: Invalid job id specified")
-    jobs = sorted(filter(wanted, (job for job in jobs if job.state in states)), key=_default_order)
+    jobs = sorted(
+        filter(wanted, (job for job in jobs if job.state in states)),
+        key=partial(_default_order, listing.cluster),
+    )
     if "steps" in args:
         return filters.running_steps(listing, jobs, selectors)
     # Rows are made as they are printed, since -r can turn one job into millions.
@@ -264,7 +274,7 @@ SQUEUE = Command(
         Option("-A --account --accounts=NAMES", "only these accounts", listed, "SQUEUE_ACCOUNT"),
         Option("-q --qos=NAMES", "only these QOS", listed, "SQUEUE_QOS"),
         Option("-w --nodelist --nodes=HOSTS", "only jobs on these nodes", hostlist.expand),
-        Option("-R --reservation=NAME", parse=listed),
+        Option("-R --reservation=NAME", "only jobs in this reservation", parse=listed),
         Option("-s --steps[=IDS]", "list steps instead of jobs", split_list, repeats=True),
         Option("-r --array", "one row for each array task", variables="SQUEUE_ARRAY"),
         Option("-l --long", "more columns"),

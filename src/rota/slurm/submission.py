@@ -38,7 +38,8 @@ def reporting(
     try:
         yield
     except Refused as refusal:
-        slurm = [f"{prefix}: {words[refusal.code]}"] if args.command.is_slurm else []
+        slurm = [*filter(None, [refusal.reason]), f"{prefix}: {words[refusal.code]}"]
+        slurm *= args.command.is_slurm
         raise args.command.error(str(refusal), *slurm) from None
 
 
@@ -56,10 +57,6 @@ class Submission:
         if len(args.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}) > 1:
             raise Failure(
                 f"{program}: fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive."
-            )
-        if "reservation" in args:
-            raise Refused(
-                f"there is no reservation {args['reservation']!r}", code=Code.UNKNOWN_RESERVATION
             )
         nodes, max_nodes = args.get("nodes", (None, None))
         tasks = args.get("ntasks")
@@ -100,6 +97,7 @@ class Submission:
             excluded_nodes=await self._hosts("exclude"),
             constraint=args.get("constraint") or None,
             licences=args.get("licenses", ()),
+            reservation=args.get("reservation") or None,
         )
 
     def _gres(self) -> values.Gpus | None:
@@ -236,6 +234,7 @@ class Submission:
         call, submit = self.call, await self._admission(spec)
 
         def describe(cluster: Cluster, has_time: forecast.HasTime) -> str:
+            cluster.actor = None if call.is_admin else call.uid
             job = submit(cluster)
             turn.advance(cluster, effort=0)
             row = Facts(Listing(call, cluster), job)

@@ -4,7 +4,7 @@ import pwd
 import re
 import signal
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from rota.controller.call import encode
@@ -54,6 +54,16 @@ def labels(text: str) -> list[str]:
 
 def listed(text: str) -> list[str]:
     return [item for item in map(str.strip, text.strip("'\"").split(",")) if item]
+
+
+def edited(old: Iterable[str], sign: str, items: list[str]) -> tuple[str, ...]:
+    """A list is replaced, unless it or its items have a + or a -."""
+    signed = [
+        (sign, item) if sign or item[0] not in "+-" else (item[0], item[1:]) for item in items
+    ]
+    kept = set(old if sign or any(each for each, _ in signed) else ())
+    added, taken = ({name for s, name in signed if (s == "-") is minus} for minus in (False, True))
+    return tuple(sorted((kept | added) - taken))
 
 
 def one_of(*choices: str) -> Callable[[str], str]:

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +28,16 @@ class History:
 
     def jobs_since(self, time: float, uid: int | None = None) -> list[Job]:
         """Jobs that had not finished by then."""
+        return list(self.each_since(time, uid))
+
+    def each_since(self, time: float, uid: int | None = None) -> Iterator[Job]:
         query = """
             SELECT record FROM jobs WHERE id IN (
                 SELECT id FROM jobs WHERE ended_at IS NULL
                 UNION ALL SELECT id FROM jobs WHERE ended_at >= ?1
             ) AND uid = coalesce(?2, uid) ORDER BY id
         """
-        return [decode_job(record) for (record,) in self._query(query, time, uid)]
+        return (decode_job(record) for (record,) in self._query(query, time, uid))
 
     def steps(self, job_ids: Iterable[int]) -> defaultdict[int, list[Step]]:
         query = (

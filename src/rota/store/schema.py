@@ -25,6 +25,10 @@ MIGRATIONS = [
     CREATE TABLE members (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE invitations (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE chores (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE associations (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE qos (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE spent (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE reservations (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
 
     CREATE TABLE jobs (

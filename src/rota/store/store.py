@@ -33,6 +33,7 @@ _STEPS_OF_RUNNING_JOBS = """
         SELECT id FROM jobs WHERE ended_at IS NULL AND state != 'PENDING'
     )
 """
+_PUT = "INSERT INTO {} VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET record = excluded.record"
 
 
 class Deposed(Exception):
@@ -77,6 +78,9 @@ class Store:
             named["members"],
             named["invitations"],
             list(named["chores"].values()),
+            [*named["associations"].values(), *named["qos"].values()],
+            list(named["spent"].values()),
+            named["reservations"],
         )
 
     def commit(self, changes: Changes, blobs: Mapping[bytes, bytes]) -> None:
@@ -110,10 +114,11 @@ class Store:
             )
             for table, records in changes.named.items():
                 for key, record in records.items():
-                    name = key if isinstance(key, str) else ".".join(map(str, key))
-                    db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
+                    name = key if isinstance(key, str) else "/".join(map(str, key))
                     if record:
-                        db.execute(f"INSERT INTO {table} VALUES (?, ?)", (name, encode(record)))
+                        db.execute(_PUT.format(table), (name, encode(record)))
+                    else:
+                        db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
 
     def _blob(self, key: bytes) -> bytes:
         data: bytes = self._db.execute(

@@ -1,6 +1,6 @@
 """The jobs that are ready in one queue, in order."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sortedcontainers import SortedList
 
@@ -11,14 +11,24 @@ from rota.model.config import Policy, QueueConfig
 class Ticket(NamedTuple):
     """A job's place in one queue. Tickets sort in the order in which they are served."""
 
-    minus_priority: int
+    rank: float  # the lower, the higher its priority
     place: tuple[float, float]  # when it arrived, as far as order goes
     job: int
     choice: int  # which of the job's tickets this is; the first is preferred
-    queue: str
+    line: str
     shape: Shape
     duration_s: float
-    tasks: int = 1  # of an array, that could run at once
+    tasks: int = 1  # of an array, that could run at once. With 0 it gets no reservation.
+    level: float = 0  # its priority, apart from age
+
+    @property
+    def queue(self) -> str:
+        return self.line.partition("/")[0]
+
+
+def line_name(queue: str, reservation: str | None) -> str:
+    """The jobs within an advance reservation are in nobody else's way, so they have their own."""
+    return f"{queue}/{reservation}" if reservation else queue
 
 
 class Line:
@@ -79,10 +89,10 @@ class Line:
 
     def lets_pass(self, first: Ticket, later: Ticket, now: float) -> bool:
         """A job that was moved back has no reservation against its equals until its place comes."""
-        are_equals = (first.queue, first.minus_priority) == (later.queue, later.minus_priority)
+        are_equals = (first.line, first.level) == (later.line, later.level)
         return self.is_responsive and are_equals and first.place[0] > now
 
-    def is_within_depth(self, ticket: Ticket) -> bool:
+    def is_within_depth(self, ticket: tuple[Any, ...]) -> bool:
         order = self.order
         # A job can have several tickets here, and they count once.
-        return len(order) <= self.depth or ticket[:3] <= order[self.depth - 1][:3]
+        return len(order) < self.depth or ticket[:3] <= order[self.depth - 1][:3]

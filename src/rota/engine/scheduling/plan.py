@@ -36,10 +36,13 @@ class Placement(NamedTuple):
 
 
 class Plan:
-    def __init__(self, timeline: Timeline, now: float) -> None:
-        self.timeline, self.now = timeline, now
+    def __init__(self, timeline: Timeline, now: float, within: str | None = None) -> None:
+        self.timeline, self.now, self._within = timeline, now, within
+        # The jobs within an advance reservation have its nodes, and so a plan, to themselves.
+        self._inner = Memo[str | None, Plan](lambda name: Plan(timeline, now, name))
+        self._closures = timeline.closures_for(within)
         self.reserved: NodeSet = 0
-        self.profiles: Memo[int, Profile] = Memo(lambda node: Profile(timeline, node, now))
+        self.profiles: Memo[int, Profile] = Memo(self._profile)
         self._indexes: dict[object, Windows] = {}
         self._trusting: set[Windows] = set()
         self._spreading_budget = _SPREADING_BUDGET
@@ -48,8 +51,21 @@ class Plan:
         self._leftovers: Leftovers | None = None
         self._small_bounds: defaultdict[Compact, Bounds] = defaultdict(Bounds)
 
+    def of(self, shape: Shape) -> "Plan":
+        within = shape.request.reservation
+        return self if within == self._within else self._inner[within]
+
+    def _profile(self, node: int) -> Profile:
+        profile = Profile(self.timeline, node, self.now)
+        for start, end, nodes, _ in self._closures:
+            if nodes >> node & 1 and end > self.now:
+                profile.take(max(start, self.now), end, vector(self.timeline.kind[node].cpus))
+        return profile
+
     def fit_now(self, shape: Shape, now: float, duration_s: float) -> Layout | None:
         """Where the job can start at once without delaying a reservation."""
+        if shape.request.reservation != self._within:
+            return self.of(shape).fit_now(shape, now, duration_s)
         timeline, end, ranked = self.timeline, now + duration_s, []
         for node, need in shape.licences.items():
             if not all(
@@ -57,6 +73,8 @@ class Plan:
             ):
                 return None
         usable = shape.nodes & timeline.usable
+        if self._closures:
+            usable &= ~timeline.closed(self._within, now, end)
         for (kind, free), nodes in timeline.vacancies.items():
             if (nodes := nodes & usable) and (room := shape.room(kind, free - shape.headroom)):
                 if unreserved := nodes & ~self.reserved:
@@ -77,14 +95,14 @@ class Plan:
                     r[4],
                 )
             )
-        offers = [offer[3:] for offer in ranked]
-        layout = shape.lay_out(offers)
-        return layout and shape.grow(layout, offers)
+        return shape.take([offer[3:] for offer in ranked])
 
     def earliest(
         self, shape: Shape, duration_s: float, not_before: float = -inf
     ) -> Placement | None:
         """The first placement that delays no reservation."""
+        if shape.request.reservation != self._within:
+            return self.of(shape).earliest(shape, duration_s, not_before)
         while placement := self._earliest_on_nodes(shape, duration_s, not_before):
             not_before = placement.start
             for node, need in shape.licences.items():
@@ -96,6 +114,9 @@ class Plan:
         return None
 
     def reserve(self, shape: Shape, placement: Placement) -> None:
+        if shape.request.reservation != self._within:
+            self.of(shape).reserve(shape, placement)
+            return
         start, end, layout, index, seats = placement
         kinds, profiles, nodes = self.timeline.kind, self.profiles, 0
         kind = count = None
@@ -123,6 +144,8 @@ class Plan:
 
     def follow_claim(self, end: float, amounts: dict[int, Vector]) -> None:
         """Take in a claim that the timeline has just gained."""
+        for plan in self._inner.values():
+            plan.follow_claim(end, amounts)
         for node, resources in amounts.items():
             if node in self.profiles:
                 self.profiles[node].follow_claim(end, resources)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from heapq import heapify, heappop, heappush
 from itertools import islice
 from math import inf
+from typing import Protocol
 
 from rota.engine.scheduling.line import Line, Ticket
 from rota.engine.scheduling.plan import Placement, Plan
@@ -19,8 +20,23 @@ from rota.model.config import QueueConfig
 # Starts the job, claiming its resources and removing its tickets, and returns the claim's owner.
 # It returns None if the job cannot have this layout after all.
 Starter = Callable[[Ticket, Layout, Plan], int | None]
+# Claims room for the job at the cost of others, if it can, and then removes its tickets.
+Preemptor = Callable[[Ticket, Plan], bool]
 
 _MAX_KNOWN_SHAPES = 50_000
+_FEEDING_EFFORT = 1 / 8
+
+
+class Source(Protocol):
+    """Jobs that are added to the lines only when a pass gets as far as them."""
+
+    has_preemptors: bool
+
+    def has_more(self) -> bool:
+        """Whether it has a job that would be within its line's depth."""
+
+    def feed_before(self, ticket: Ticket | None) -> bool:
+        """Take one step towards adding all that go before this. False if there is none to take."""
 
 
 class Scheduler:
@@ -30,6 +46,7 @@ class Scheduler:
         self.tickets: dict[int, list[Ticket]] = {}  # those that are in a line, by job
         self.learns = any(line.is_responsive for line in self.lines.values())
         self.experience = Experience()
+        self.source: Source | None = None
         self.passes = 0
         self.focus: int | None = None  # the job being handled
         # A job that needs nodes that are out of service is parked: it uses no depth.
@@ -45,17 +62,19 @@ class Scheduler:
                 self._parked.setdefault(job, []).append(ticket)
                 continue
             self.tickets.setdefault(job, []).append(ticket)
-            is_head = self.lines[ticket.queue].add(ticket)
+            is_head = self.lines[ticket.line].add(ticket)
             if current and current.reserved_to and ticket < current.reserved_to:
                 self._pass = None
             elif current and is_head:
                 heappush(current.candidates, ticket)
 
-    def remove(self, job: int) -> None:
+    def remove(self, job: int, line: str | None = None) -> None:
+        """From one line, or from all."""
         current = self._pass
-        self._parked.pop(job, None)
-        for ticket in self.tickets.pop(job, ()):
-            successor = self.lines[ticket.queue].remove(ticket)
+        if self._parked:
+            _take_out(self._parked, job, line)
+        for ticket in _take_out(self.tickets, job, line) if line else self.tickets.pop(job, ()):
+            successor = self.lines[ticket.line].remove(ticket)
             if current and current.depends_on and ticket <= current.depends_on:
                 self._pass = None
             if current and successor:
@@ -65,11 +84,16 @@ class Scheduler:
     def is_settled(self) -> bool:
         """Whether no job could start, as things stand."""
         current = self._pass
-        if not self.tickets and not self._parked:
-            return True
-        return bool(current and current.version == self.timeline.version and not current.candidates)
+        if current and current.version == self.timeline.version:
+            return not (current.candidates or (current.source and current.source.has_more()))
+        return not (self.tickets or self._parked or (self.source and self.source.has_more()))
 
-    def run(self, now: float, start: Starter, effort: float = inf) -> float:
+    def start_afresh(self) -> None:
+        self._pass = None
+
+    def run(
+        self, now: float, start: Starter, effort: float = inf, preempt: Preemptor | None = None
+    ) -> float:
         """Start what can start, but pause after `effort` starts and reservations; return the rest.
 
         The pass is kept: the next call goes on with it, unless a change has outdated it.
@@ -79,7 +103,7 @@ class Scheduler:
                 self.review_parking()
                 self._pass = Pass(self, now)
                 self.passes += 1
-            effort = self._pass.run(now, start, effort)
+            effort = self._pass.run(now, start, effort, preempt)
         return effort
 
     def review_parking(self) -> None:
@@ -112,9 +136,11 @@ class Pass:
         self._allowance: dict[str, int] = {}  # the reservations that each queue has left
         self._misfits: dict[Shape, float] = {}  # the shortest duration that did not fit
         self._spare_cpus = spare = timeline.most_spare_cpus()
+        self._reserved: set[int] = set()
+        self._may_preempt = bool(scheduler.source and scheduler.source.has_preemptors)
         for name, line in scheduler.lines.items():
             self._allowance[name], heads = line.reservations, line.heads
-            if spare:
+            if spare or self._may_preempt:
                 self.candidates += [
                     t for t in islice(heads, line.depth) if t.shape.least_cpus <= spare
                 ]
@@ -122,16 +148,29 @@ class Pass:
                     self._depend_on(heads[line.depth - 1])
         heapify(self.candidates)
 
-    def run(self, now: float, start: Starter, effort: float) -> float:
+    @property
+    def source(self) -> Source | None:
+        """While nothing could start, the jobs can stay where they are."""
+        return self.scheduler.source if self._spare_cpus or self._may_preempt else None
+
+    def run(
+        self, now: float, start: Starter, effort: float, preempt: Preemptor | None = None
+    ) -> float:
         scheduler, candidates, plan = self.scheduler, self.candidates, self.plan
-        while candidates and effort > 0:
+        source = self.source
+        while effort > 0 and scheduler._pass is self:
+            if source and source.feed_before(candidates[0] if candidates else None):
+                effort -= _FEEDING_EFFORT
+                continue
+            if not candidates:
+                break
             ticket = heappop(candidates)
             shape, duration_s = ticket.shape, ticket.duration_s
             if shape.least_cpus > self._spare_cpus or self._misfits.get(shape, inf) <= duration_s:
                 continue
             if ticket not in scheduler.tickets.get(ticket.job, ()):
                 continue
-            if not scheduler.lines[ticket.queue].is_within_depth(ticket):
+            if not scheduler.lines[ticket.line].is_within_depth(ticket):
                 self._depend_on(ticket)
                 continue
             scheduler.focus = ticket.job
@@ -144,10 +183,12 @@ class Pass:
                 effort -= 1
                 plan.follow_claim(*plan.timeline.claims[owner])
                 self._spare_cpus = plan.timeline.most_spare_cpus()
+                source = source and self.source
                 if ticket in scheduler.tickets.get(ticket.job, ()):  # An array has more tasks.
                     heappush(candidates, ticket)
-                if scheduler._pass is not self:
-                    break
+            elif shape.preempts and not layout and preempt and preempt(ticket, plan):
+                effort -= 1
+                scheduler.start_afresh()
             else:
                 self._misfits[shape] = duration_s
         return effort
@@ -166,7 +207,7 @@ class Pass:
                 ticket
                 for name in allowance
                 if (ticket := scheduler.lines[name].after(self.reserved_to))
-                and (later is None or (ticket < later and ticket.job != later.job))
+                and (later is None or ticket[:3] < later[:3])
             ]
             if not ahead:
                 break
@@ -174,14 +215,17 @@ class Pass:
             if (
                 later
                 and len(ahead) == 1
-                and scheduler.lines[first.queue].lets_pass(first, later, now)
+                and scheduler.lines[first.line].lets_pass(first, later, now)
             ):
                 break
             scheduler.focus, tickets = first.job, scheduler.tickets[first.job]
-            self.reserved_to = tickets[-1]
-            self._depend_on(tickets[-1])
-            for _ in range(first.tasks):
-                allowed = [t for t in tickets if t.queue in allowance]
+            self.reserved_to = last = max([t for t in tickets if t[:3] == first[:3]])
+            self._depend_on(last)
+            # It may have had its turn in another queue.
+            tasks = 0 if first.job in self._reserved else first.tasks
+            self._reserved.add(first.job)
+            for _ in range(tasks):
+                allowed = [t for t in tickets if t.line in allowance and t.tasks]
                 best = earliest_of(self.plan, allowed)
                 if best and best[1].start < now:  # A plan that was kept begins in the past.
                     best = earliest_of(self.plan, allowed, now)
@@ -190,10 +234,17 @@ class Pass:
                 ticket, placement = best
                 self.plan.reserve(ticket.shape, placement)
                 count += 1
-                allowance[ticket.queue] -= 1
-                if not allowance[ticket.queue]:
-                    del allowance[ticket.queue]
+                allowance[ticket.line] -= 1
+                if not allowance[ticket.line]:
+                    del allowance[ticket.line]
         return count
+
+
+def _take_out(tickets: dict[int, list[Ticket]], job: int, line: str | None) -> list[Ticket]:
+    held = tickets.pop(job, [])
+    if kept := [ticket for ticket in held if line not in (None, ticket.line)]:
+        tickets[job] = kept
+    return [ticket for ticket in held if line in (None, ticket.line)]
 
 
 def earliest_of(

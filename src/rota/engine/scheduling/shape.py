@@ -95,6 +95,8 @@ class Shape:
     least: int
     most: int
     headroom: Vector = 0  # What must be free beyond its needs when it starts.
+    confine: "Callable[[Shape, list[Offer]], Layout | None] | None" = None  # replaces `take`
+    preempts: bool = False
 
     def __init__(
         self,
@@ -120,6 +122,9 @@ class Shape:
         self.least_cpus = min(
             (self.demand(kind, self.least).cpus for kind in self.kinds), default=0
         )
+
+    def __lt__(self, other: "Shape") -> bool:
+        return False  # A ticket may meet an outdated copy of itself.
 
     def _count(self, most_gpus: int, available_nodes: int) -> None:
         request = self.request
@@ -150,6 +155,20 @@ class Shape:
     def total(self) -> Demand:
         """The least that the whole job books, whichever nodes it gets."""
         return self._total_on(EMPTY_NODE, self.fewest_nodes)
+
+    @cached_property
+    def smallest_total(self) -> Demand:
+        """The same, with whole nodes counted as the smallest that could hold it."""
+        totals = (self._total_on(kind, self.fewest_nodes) for kind in self.kinds or [EMPTY_NODE])
+        return Demand(*map(min, zip(*totals, strict=True)))
+
+    @cached_property
+    def is_fixed(self) -> bool:
+        """Whether it books the same wherever it runs."""
+        widest = max(self.max_nodes, self.grows_to)
+        return not self.kinds or (
+            widest == self.fewest_nodes and self.smallest_total == self.largest_total(widest)
+        )
 
     def largest_total(self, count: int) -> Demand:
         """What it books on `count` nodes. If it takes whole ones, they are the largest."""
@@ -253,6 +272,13 @@ class Shape:
             for room, nodes in even if enough else roomiest:
                 chosen |= dict.fromkeys(members(lowest(nodes, count - len(chosen))), room)
         return spread(self.tasks, chosen)
+
+    def take(self, offers: list[Offer]) -> Layout | None:
+        """The layout with which the job would start."""
+        if self.confine:
+            return self.confine(self, offers)
+        layout = self.lay_out(offers)
+        return layout and self.grow(layout, offers)
 
     def grow(self, layout: Layout, offers: list[Offer]) -> Layout:
         if self.grows_to > len(layout):

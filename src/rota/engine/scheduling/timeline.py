@@ -29,9 +29,20 @@ class Claim(NamedTuple):
     amounts: dict[int, Vector]  # by node
 
 
+class Closure(NamedTuple):
+    """An advance reservation: for this time, these nodes are only for the jobs within it."""
+
+    start: float
+    end: float
+    nodes: NodeSet
+    overrides: bool = False  # Other closures do not keep its jobs out.
+
+
 class Timeline:
     def __init__(self) -> None:
         self.claims: dict[Hashable, Claim] = {}
+        self.closures: dict[str, Closure] = {}
+        self.eased: set[int] = set()  # nodes that have gained room since someone cleared this
         self.kinds: dict[NodeKind, NodeSet] = {}
         self.usable: NodeSet = 0
         self.withheld: dict[int, Vector] = {}  # by node
@@ -61,6 +72,7 @@ class Timeline:
 
     def set_usable(self, node: int, is_usable: bool) -> None:
         self.usable = self.usable & ~(1 << node) | is_usable << node
+        self.eased.add(node)
         self.version += 1
 
     def withhold(self, node: int, resources: Vector) -> None:
@@ -86,7 +98,20 @@ class Timeline:
             )
             del self.end_times[node][position], self.end_amounts[node][position]
             self._set(node, self.kind[node], self.free[node] + resources)
+        self.eased.update(amounts)
         self.version += 1
+
+    def closures_for(self, within: str | None) -> list[Closure]:
+        """What keeps out a job that is within this one, or within none."""
+        own = self.closures.get(within or "")
+        others = [closure for name, closure in self.closures.items() if name != within]
+        return [Closure(0, own.start, own.nodes), *others * (not own.overrides)] if own else others
+
+    def closed(self, within: str | None, start: float, end: float) -> NodeSet:
+        nodes = 0
+        for closure in self.closures_for(within):
+            nodes |= closure.nodes if closure.start < end and start < closure.end else 0
+        return nodes
 
     def most_spare_cpus(self) -> int:
         """On any one node."""

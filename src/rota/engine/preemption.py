@@ -1,0 +1,127 @@
+"""Ending jobs to make room for others.
+
+The room is promised to the preemptor at once, as a claim on top of its victims', and it counts
+against the preemptor's limits. So nothing can come between: when the victims have gone, it starts.
+"""
+
+from collections.abc import Hashable
+from signal import SIGTERM
+
+from rota.engine import lifecycle, starting
+from rota.engine.accounting.ledger import Standing
+from rota.engine.cluster import Cluster
+from rota.engine.hosts import Promised
+from rota.engine.scheduling.line import Ticket
+from rota.engine.scheduling.plan import Plan
+from rota.engine.scheduling.shape import Memo
+from rota.engine.scheduling.vectors import fits
+from rota.engine.victims import Search
+from rota.model.config import PreemptMode, QueueConfig
+from rota.model.job import Job, Preemption, Promise, State
+from rota.model.messages import Signal
+from rota.model.units import format_duration
+
+
+def preempt(cluster: Cluster, ticket: Ticket, _plan: Plan) -> bool:
+    job, shape, timeline = cluster.jobs[ticket.job], ticket.shape, cluster.hosts.timeline
+    own = cluster.ledger.standing(job.spec, ticket.queue)
+    is_prey = Memo[Standing, bool](
+        lambda other: _outranks(cluster, own, other) and not _outranks(cluster, other, own)
+    )
+    leaving: list[Hashable] = [chore.id for chore in cluster.chores.values() if chore.held]
+    candidates = []
+    for other_id, standing in cluster.ledger.running.items():
+        other = cluster.jobs[other_id]
+        if other.run and (other.run.outcome or other.run.preemption):
+            leaving.append(other_id)
+        elif other.run and is_prey[standing]:
+            # The least important go first, and then those that would lose the least work.
+            candidates.append((standing.qos.priority, -other.run.started_at, -other_id))
+    if not candidates:
+        return False
+    closed = timeline.closed(
+        shape.request.reservation, cluster.now, cluster.now + ticket.duration_s
+    )
+    search = Search(timeline, shape, shape.nodes & timeline.usable & ~closed, leaving)
+    victims = search.fewest([-candidate[2] for candidate in sorted(candidates)])
+    layout = victims and search.layout(victims)
+    if not victims or not layout:
+        return False
+    shares = starting.shares_of(cluster, ticket, layout, leaving={*leaving, *victims})
+    if shares is None:
+        return False
+    job = starting.take_from_line(cluster, job, ticket.queue)
+    job.promise = Promise(ticket.queue, shares, cluster.now)
+    cluster.file(job, "preempt", f"{len(victims)} to make room")
+    for victim in victims:
+        _give_notice(cluster, cluster.jobs[victim])
+    cluster.waiting.update(cluster.now)
+    return True
+
+
+def _outranks(cluster: Cluster, one: Standing, other: Standing) -> bool:
+    queue = cluster.config.queues.get(one.queue) or QueueConfig()
+    return other.qos.name in one.qos.preempts or other.queue in queue.preempts
+
+
+def _give_notice(cluster: Cluster, job: Job) -> None:
+    assert job.run
+    qos = cluster.ledger.running[job.id].qos
+    queue = cluster.config.queues.get(job.run.queue) or QueueConfig()
+    grace_s, mode = qos.grace_s or queue.grace_time, qos.preempt_mode or queue.preempt_mode
+    requeues = mode is PreemptMode.REQUEUE and job.spec.is_batch and job.spec.requeue
+    job.run.preemption = Preemption(cluster.now, cluster.now + grace_s, requeues)
+    cluster.on_notice[job.id] = job
+    cluster.record(job, "preempted", f"with {format_duration(grace_s)} of grace")
+    if not grace_s:
+        _end(cluster, job)
+        return
+    for step in (step for step in cluster.steps[job.id].values() if step.id.number >= 0):
+        for share in step.shares:
+            cluster.send(share.node, Signal(step.id, SIGTERM, to_children=True))
+
+
+def _end(cluster: Cluster, job: Job) -> None:
+    job.detail = lifecycle.PREEMPTED
+    lifecycle.wind_up(cluster, job, State.PREEMPTED)
+
+
+def settle(cluster: Cluster) -> None:
+    """End the victims whose time is up, and start the jobs whose room is free."""
+    for job in list(cluster.on_notice.values()):
+        assert job.run and job.run.preemption
+        if job.run.preemption.due_at > cluster.now:
+            continue
+        if job.run.steps_started or cluster.promised:
+            _end(cluster, job)
+        else:  # Nothing waits for its room any more, and it has felt nothing.
+            job.run.preemption = None
+            del cluster.on_notice[job.id]
+            cluster.record(job, "reprieve")
+    for job in list(cluster.promised.values()):
+        _keep_promise(cluster, job)
+
+
+def _keep_promise(cluster: Cluster, job: Job) -> None:
+    promise, timeline = job.promise, cluster.hosts.timeline
+    assert promise
+    hosts = [(cluster.hosts.named[share.node], set(share.gpus)) for share in promise.shares]
+    # After a restart, nodes need a moment to come back.
+    if any(
+        not timeline.usable >> host.index & 1 and (host.online or host.is_lost) for host, _ in hosts
+    ):
+        cluster.withdraw(job)
+        cluster.file(job, "update", "a node that was freed for it can take no work")
+        return
+    is_free = all(
+        host.online and gpus.isdisjoint(host.booked_gpus(but={Promised(job.id)}))
+        for host, gpus in hosts
+    ) and all(fits(0, timeline.free[node]) for node in timeline.claims[Promised(job.id)].amounts)
+    if is_free:
+        cluster.withdraw(job)
+        lifecycle.start(cluster, job, promise.queue, promise.shares)
+
+
+def next_wake_at(cluster: Cluster) -> float | None:
+    notices = (job.run.preemption for job in cluster.on_notice.values() if job.run)
+    return min((notice.due_at for notice in notices if notice), default=None)
