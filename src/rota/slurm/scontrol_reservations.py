@@ -136,6 +136,7 @@ def record(listing: Listing, reservation: Reservation) -> list[str]:
         reservation.nodes,
     )
     cpus = sum(h.node.machine.cpus for h in cluster.hosts.among(cluster.hosts.select(nodes)))
+    flags = ",".join([*sorted(reservation.flags, key=_FLAGS.index), "SPEC_NODES"])
     users, accounts = reservation.users, reservation.accounts
     if call.reader is not None:
         own = {
@@ -148,7 +149,7 @@ def record(listing: Listing, reservation: Reservation) -> list[str]:
         f"ReservationName={name} StartTime={when(start)} EndTime={when(end)} "
         f"Duration={long_duration(round(end - start))}",
         f"Nodes={hostlist.compress(nodes)} NodeCnt={len(nodes)} CoreCnt={cpus} Features=(null) "
-        f"PartitionName=(null) Flags={','.join([*sorted(reservation.flags, key=_FLAGS.index), 'SPEC_NODES'])}",
+        f"PartitionName=(null) Flags={flags}",
         f"TRES=cpu={cpus}",
         f"Users={','.join(users) or '(null)'} Groups=(null) "
         f"Accounts={','.join(accounts) or '(null)'} "
