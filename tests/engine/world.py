@@ -3,13 +3,16 @@
 import shlex
 from collections import Counter
 
-from rota.engine import admission, control, lifecycle, nodes, turn
+from msgspec.structs import replace
+
+from rota.engine import admission, control, gangs, lifecycle, nodes, takeover, turn
 from rota.engine.cluster import Cluster, Start, earliest_begin
 from rota.engine.hosts import Promised
 from rota.engine.reasons import Reasons
 from rota.model.chore import Chore
 from rota.model.config import parse_config
 from rota.model.dependency import parse_dependency
+from rota.model.gang import Group
 from rota.model.indexes import Indexes
 from rota.model.job import ACTIVE, LIVE, Cause, Exit, State
 from rota.model.messages import Exited, Forget, Inventory, Stop
@@ -32,7 +35,7 @@ class World:
         self.running = {name: set() for name in self.machines}
         self.exits = {name: {} for name in self.machines}
         self.launches, self.stops = Counter(), set()
-        self.loses_orders = False
+        self.loses_orders, self.events = False, []
         self.connect()
 
     def connect(self):
@@ -51,6 +54,7 @@ class World:
         result = action(self.cluster, *args, **kwargs)
         turn.advance(self.cluster)
         output = self.cluster.take_output()
+        self.events += output.changes.events
         if self.store and output.changes:
             self.store.commit(output.changes, {})
         for node, effect in () if self.loses_orders else output.effects:
@@ -69,7 +73,7 @@ class World:
         self.now += seconds
         self.do()
 
-    def submit(self, *, after="", array="", held=False, spec=None, **request):
+    def submit(self, *, after="", array="", held=False, spec=None, gang=None, **request):
         text, _, throttle = array.partition("%")
         indexes = Indexes.parse(text) if text else None
         fields = {"name": "job", "user": "u", "program": Program(script=b"x")} | (spec or {})
@@ -82,6 +86,8 @@ class World:
             stored = self.history.jobs({c.job for c in dependency.conditions})
             self.cluster.recall(job for job in stored if job.state not in LIVE)
         spec = Spec(request=Request(**request), **fields)
+        if gang:
+            spec = takeover.join(self.cluster, self.cluster.gangs.by_id[gang[0]], gang[1], spec)
         job = self.do(admission.submit, spec, indexes=indexes, dependency=dependency, held=held)
         return job.array_id or job.id
 
@@ -129,6 +135,15 @@ class World:
         """As with sacctmgr."""
         for verb, *words in map(shlex.split, commands):
             assert self.do(sacctmgr.CHANGES[verb][0], sacctmgr.parse(verb, words))
+
+    def gang(self, name, *groups, time=None, spec=None, **options):
+        """Each group is a count and the fields of a request. They are named a, b and so on."""
+        model = Spec(name, **{"user": "u", "time_limit_s": time} | (spec or {}))
+        named = [
+            Group(letter, size, replace(model, request=Request(**request)))
+            for letter, (size, request) in zip("abcdefgh", groups, strict=False)
+        ]
+        return self.do(gangs.create, name, named, **options).id
 
     def reason(self, text):
         return Reasons(self.cluster).of(self.job(text))

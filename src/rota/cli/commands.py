@@ -16,6 +16,7 @@ from rota.cli import (
     shims,
 )
 from rota.cli.doctor import DOCTOR
+from rota.cli.gangs import GANG
 from rota.cli.limits import LIMITS
 from rota.cli.output import JSON
 from rota.cli.shell import SHELL
@@ -34,7 +35,7 @@ _SUBMIT = replace(
 _RUN = replace(SRUN, name="run", is_slurm=False, unreachable="")
 
 SECTIONS = {
-    "Jobs": [_RUN, _SUBMIT, *jobs.COMMANDS, WHY, SHELL],
+    "Jobs": [_RUN, _SUBMIT, *jobs.COMMANDS, WHY, SHELL, GANG],
     "Cluster": [*cluster.COMMANDS, *queues.COMMANDS, *nodes.COMMANDS, SIMULATE],
     "Accounts": [LIMITS, USAGE],
     "Set-up": [

@@ -60,7 +60,9 @@ async def _quiesce(call: Call, args: Arguments) -> None:
             raise Refused(problem, "wait, or use `rota down --cancel`")
         # A waiting srun cannot outlast its cluster; waiting batch jobs are kept.
         for job in list(cluster.jobs.values()):
-            if job.state is State.RUNNING or (job.state in LIVE and not job.spec.is_batch):
+            if job.state is State.RUNNING or (
+                job.state in LIVE and not (job.spec.is_batch or job.spec.is_detached)
+            ):
                 control.cancel(cluster, job, call.uid)
         return [job.id for job in running]
 

@@ -45,7 +45,7 @@ async def look_up(call: Call, selectors: list[Selector]) -> list[Job]:
     found: dict[int, Job] = {}
     by_id: dict[int | None, list[Job]] = {}
     for job in stored:
-        for job_id in {job.id, job.array_id}:
+        for job_id in {job.id, job.whole_id}:
             by_id.setdefault(job_id, []).append(job)
     for selector in selectors:
         jobs = [job for job in by_id.get(selector.job, ()) if selector.matches(job)]
@@ -57,12 +57,15 @@ async def look_up(call: Call, selectors: list[Selector]) -> list[Job]:
 
 def describe(row: Facts) -> dict[str, Any]:
     job, (cpus, memory_mb, gpus) = row.job, row.resources
+    gang = job.spec.gang and row.listing.cluster.gangs.by_id.get(job.spec.gang[0])
     has_exited = job.state not in LIVE and row.run is not None
     return {
         "id": job.id,
         "label": job.label,
         "array_id": job.array_id,
         "task": job.task,
+        "gang": gang and gang.name,
+        "placeholder": job.spec.is_placeholder,
         "name": row.name,
         "user": job.spec.user,
         "account": row.account,
@@ -102,6 +105,8 @@ def note(row: Facts) -> str:
                 f"{word}: {wait}" if in_line or word == "BeginTime" else f"{word}: {detail}; {wait}"
             )
         return f"{word}: {row.no_estimate_because if in_line else detail}"
+    if row.spec.is_placeholder and row.job.state is State.RUNNING:
+        return "a placeholder, until a member of its gang comes"
     if held := row.listing.housekeeping.get(row.job.id):
         return f"housekeeping on {hostlist.compress(held)}"
     if row.job.state is State.FAILED and not detail:
@@ -174,7 +179,7 @@ async def logs(call: Call, args: Arguments) -> None:
         found = await look_up(call, selectors)
         if not any(job.spec.program.stdout for job in found):
             raise Refused(f"job {found[0].label} wrote to its srun, not to a file")
-        started = [job for job in found if job.run or job.earlier_runs]
+        started = [j for j in found if (j.run or j.earlier_runs) and not j.spec.is_allocation]
         for job in started:
             for path in dict.fromkeys(filenames.of_job(job)[2 if "stderr" in args else 1 :]):
                 kind, reason = await call.ask(wire.TAIL, path)

@@ -60,7 +60,9 @@ async def why(call: Call, args: Arguments) -> None:
     }
     # A change is tried on an array's first waiting task, and a new array would have a new throttle.
     is_next = not job.indexes or job.indexes.first in (row.job.indexes or [row.job.task])
-    may_suggest = waits and is_next and row.reason != THROTTLED
+    may_suggest = (
+        waits and not (job.leader or job.spec.gang) and is_next and row.reason != THROTTLED
+    )
     answer["suggestions"] = await _suggest(call, job, start or inf) if may_suggest else []
     if "json" in args:
         print_object(call, answer)
@@ -82,6 +84,8 @@ def _named(listing: Listing, ids: Sequence[int], prefix: str = "") -> str:
 def _explain(row: Facts, obstacles: Blockers) -> str:
     listing, in_line = row.listing, row.reason in (PRIORITY, RESOURCES)
     sentences = [(in_line and obstacles.cause) or row.reason.detail]
+    if gang := listing.cluster.gangs.awaited_by(row.job):
+        sentences.insert(0, f"it starts when its gang {gang.name} has room for all of its members")
     if obstacles.holding:
         sentences.append(f"it waits for {_named(listing, obstacles.holding, 'running ')} to end")
     for job_id in obstacles.cleaning[:_JOBS_NAMED]:

@@ -1,7 +1,7 @@
 """srun's presence: carrying its streams and signals, and ending its work when it vanishes."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from rota.controller.call import Call
 from rota.engine import control, lifecycle
 from rota.engine.cluster import Cluster
 from rota.model.errors import Code, Refused
-from rota.model.job import LIVE, Step
+from rota.model.job import LIVE, Share, Step, StepId
 from rota.model.messages import Packet
 from rota.model.spec import Program
 from rota.wire import relay as wire
@@ -38,39 +38,51 @@ def attending(call: Call, job_id: int | None) -> Iterator[None]:
             del service.attendants[call.key]
 
 
-async def attend(call: Call, step: Step, program: Program) -> None:
-    """Connect the caller to a step, until the step ends."""
+async def attend(call: Call, steps: Sequence[Step], program: Program) -> None:
+    """Connect the caller to its steps, until they end. It has one for each part of a job."""
     service, agents = call.service, call.service.agents
-    require_own(call, step.id.job)
-    nodes = [share.node for share in step.shares]
+    require_own(call, steps[0].id.job)
+    ends = [(step.id, share.node) for step in steps for share in step.shares]
+    positions = {end: position for position, end in enumerate(ends)}
+    shares = [share for step in steps for share in step.shares]
     opening = b"%d %s %s" % (
-        len(nodes),
-        b",".join(b"%d" % position for position in _readers(step, program)),
+        len(ends),
+        b",".join(b"%d" % position for position in _readers(shares, program)),
         wire.RAW_TERMINAL if program.terminal else b"",
     )
 
-    def from_node(node: str, packet: bytes | None) -> None:
-        if node not in nodes:
+    def from_node(step_id: StepId, node: str, packet: bytes | None) -> None:
+        if (step_id, node) not in positions:
             return
         if packet is None:
             call.send(wire.ATTACH, opening)
         else:
-            call.send(wire.PACKET, nodes.index(node).to_bytes(4) + packet)
+            call.send(wire.PACKET, positions[step_id, node].to_bytes(4) + packet)
         call.send_now()
 
     def from_caller(kind: bytes, body: bytes) -> None:
         if kind == wire.PACKET:
-            agents.send(nodes[int.from_bytes(body[:4])], [Packet(step.id, body[4:])])
+            step_id, node = ends[int.from_bytes(body[:4])]
+            agents.send(node, [Packet(step_id, body[4:])])
         elif kind == wire.SIGNAL:
-            service.post(partial(_forward, step, int(body)))
+            for step in steps:
+                service.post(partial(_forward, step, int(body)))
 
-    agents.listeners[step.id], call.on_frame = from_node, from_caller
+    listeners = {step.id: partial(from_node, step.id) for step in steps}
+    agents.listeners.update(listeners)
+    call.on_frame = from_caller
     try:
-        from_node(nodes[0], None)
-        await service.until(step.id.job, lambda cluster: _current(cluster, step) is None)
+        from_node(*ends[0], None)
+        for step in steps:
+            await service.until(step.id.job, partial(_has_ended, step))
     finally:
-        if agents.listeners.get(step.id) is from_node:
-            del agents.listeners[step.id]
+        for step_id, listener in listeners.items():
+            if agents.listeners.get(step_id) is listener:
+                del agents.listeners[step_id]
+
+
+def _has_ended(step: Step, cluster: Cluster) -> bool:
+    return _current(cluster, step) is None
 
 
 def require_own(call: Call, job_id: int) -> None:
@@ -80,10 +92,10 @@ def require_own(call: Call, job_id: int) -> None:
         raise Refused(f"job {job_id} belongs to another user", code=Code.DENIED)
 
 
-def _readers(step: Step, program: Program) -> list[int]:
+def _readers(shares: Sequence[Share], program: Program) -> list[int]:
     """The positions of the nodes that have a task reading srun's input."""
     positions, first = [], 0
-    for position, share in enumerate(step.shares if program.stdin is None else ()):
+    for position, share in enumerate(shares if program.stdin is None else ()):
         if program.stdin_rank is None or first <= program.stdin_rank < first + share.tasks:
             positions.append(position)
         first += share.tasks
@@ -110,9 +122,10 @@ def abandon(key: bytes, job_id: int | None, cluster: Cluster) -> None:
     if job.key == key:
         job.detail = job.detail or "the command that waited for it went away"
         control.cancel(cluster, job, job.spec.uid)
-    for step in cluster.steps.get(job.id, {}).values():
-        if (step.spec.key if step.spec else job.key) == key:
-            lifecycle.stop_step(cluster, step, unattended=True)
+    for part in cluster.crew_of(job) if job.spec.parts else [job]:
+        for step in cluster.steps.get(part.id, {}).values():
+            if (step.spec.key if step.spec else part.key) == key:
+                lifecycle.stop_step(cluster, step, unattended=True)
 
 
 def await_returns(service: "Service") -> None:

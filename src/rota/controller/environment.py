@@ -1,12 +1,18 @@
 """The variables that tell a task about its job, under Slurm's names."""
 
+import re
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rota.model import hostlist
 from rota.model.chore import Chore
 from rota.model.job import Job, Run, Share, Step
 from rota.model.node import PRIVATE_TMP_PREFIX
+
+if TYPE_CHECKING:
+    from rota.engine.cluster import Cluster
+
+_OF_PART = re.compile("SLURM_(JOB_(?![GU])|CPUS_PER|GPUS(?!_ON)|MEM_|NPROCS|NTASKS|TASKS)")
 
 # What a job's processes must not pass on to the jobs and steps that they submit.
 DESCRIPTIVE_PREFIXES = (
@@ -17,6 +23,7 @@ DESCRIPTIVE_PREFIXES = (
     b"SLURM_CPUS_",
     b"SLURM_DISTRIBUTION=",
     b"SLURM_GPUS",
+    b"SLURM_HET_",
     b"SLURM_JOB",
     b"SLURM_MEM_PER_",
     b"SLURM_NPROCS=",
@@ -100,6 +107,16 @@ def of_allocation(cluster_name: str, job: Job, run: Run) -> Variables:
     return of_job(cluster_name, job, run, run.shares[0]) | dict.fromkeys(of_a_node)
 
 
+def of_parts(cluster: "Cluster", job: Job) -> Variables:
+    """What each part of a heterogeneous job has."""
+    variables: Variables = {"SLURM_HET_SIZE": job.spec.parts or None}
+    for part in cluster.crew_of(job) if job.spec.parts else ():
+        own = of_job("", part, part.run, part.run.shares[0]) if part.run else {}
+        suffix = f"_HET_GROUP_{part.id - (job.leader or 0)}"
+        variables |= {name + suffix: value for name, value in own.items() if _OF_PART.match(name)}
+    return variables
+
+
 def of_chore(cluster_name: str, chore: Chore, node: str) -> Variables:
     """These run as root, so they get no text that a user has chosen."""
     variables: Variables = {
@@ -125,7 +142,7 @@ def of_script(share: Share) -> Variables:
 
 
 def of_step(step: Step, position: int, ranks: range, umask: int) -> Variables:
-    share, tasks = step.shares[position], sum(each.tasks for each in step.shares)
+    share, tasks = step.shares[position], sum(step.world or (each.tasks for each in step.shares))
     layout = _repeats([each.tasks for each in step.shares])
     variables = {
         "SLURM_GTIDS": _listed(ranks),

@@ -80,11 +80,13 @@ class Launcher:
         share = step.shares[position]
         whole = next(each for each in run.shares if each.node == node)
         variables = environment.of_job(cluster.config.cluster.name, job, run, whole)
+        if job.spec.parts:
+            variables |= environment.of_parts(cluster, job)
         if step.id.number < 0:
             ranks, gpus_each = range(1), None
             variables |= environment.of_script(share)
         else:
-            first = sum(each.tasks for each in step.shares[:position])
+            first = step.first_rank + sum(each.tasks for each in step.shares[:position])
             ranks = range(first, first + share.tasks)
             gpus_each = (step.spec or job.spec).request.gpus_per_task
             gpus_each = gpus_each if (gpus_each or 0) * share.tasks <= len(share.gpus) else None
@@ -130,5 +132,5 @@ class Launcher:
             tenant=Tenant(spec.uid, spec.gid, whole.cpus, whole.memory_mb, not has_tmp)
             if is_tenant
             else None,
-            world=tuple(each.tasks for each in step.shares) if program.serves_pmi else (),
+            world=(step.world or tuple(each.tasks for each in step.shares)) * program.serves_pmi,
         )

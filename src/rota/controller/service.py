@@ -196,7 +196,7 @@ class Service:
         if self._watchers:
             jobs = output.changes.jobs.values()
             for job_id in self._watchers.keys() & {
-                i for job in jobs for i in (job.id, job.array_id)
+                i for job in jobs for i in (job.id, job.whole_id)
             }:
                 for changed in self._watchers[job_id]:
                     _settle(changed, None)

@@ -1,5 +1,8 @@
 """Accepting jobs. One that could never run is refused, with the value and the limit."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from rota.engine import dependencies, gate, reservations
@@ -10,7 +13,7 @@ from rota.model import constraint, hostlist
 from rota.model.dependency import Dependency
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
-from rota.model.job import BASE_PRIORITY, Job
+from rota.model.job import BASE_PRIORITY, Job, State
 from rota.model.spec import Request, Spec
 from rota.model.units import counted, format_memory
 
@@ -27,10 +30,20 @@ def submit(
     dependency: Dependency | None = None,
     held: bool = False,
     priority: int | None = None,
+    followers: Sequence[Spec] = (),
 ) -> Job:
+    """With `followers`, it leads a crew."""
     if key in cluster.keyed:
         return cluster.jobs[cluster.keyed[key]]
-    spec = admit(cluster, spec, len(indexes) if indexes else 1)
+    is_crew = bool(followers or spec.is_placeholder)
+    if is_crew:
+        if indexes:
+            raise Refused("a heterogeneous job cannot be an array", code=Code.ARRAY)
+        spec, *followers = _admit_together(cluster, [spec, *followers])
+    else:
+        spec = admit(
+            cluster, spec, max(0, (len(indexes) if indexes else 1) - _seats(cluster, spec))
+        )
     dependencies.check(cluster, dependency)
     is_pinned = bool(priority)
     priority = priority or max(1, BASE_PRIORITY - spec.nice)
@@ -49,10 +62,50 @@ def submit(
         job.place = cluster.now + _shift_s(cluster, spec), job.id
     if indexes:
         job.array_id, job.indexes = job.id, indexes
+    job.leader = job.id if is_crew else None
     cluster.file(job, "submit")
+    for follower in followers:
+        part = Job(cluster.new_id(), follower, cluster.now, priority=priority, leader=job.id)
+        part.hold = job.hold if spec.parts else None
+        cluster.file(part, "submit")
     if dependency:
         dependencies.attach(cluster, job, dependency)
     return job
+
+
+def _seats(cluster: Cluster, spec: Spec) -> int:
+    """Placeholders that have been counted as submitted, and that no member has yet come for."""
+    if not spec.gang:
+        return 0
+    roll = cluster.gangs.rolls[spec.gang[0]]
+    members = roll.members[spec.gang[1]].values()
+    waiting = sum(job.task_count for job in members if job.state is State.PENDING)
+    return max(0, len(roll.placeholders[spec.gang[1]]) - waiting)
+
+
+def _admit_together(cluster: Cluster, specs: list[Spec]) -> list[Spec]:
+    admitted = {}
+    for spec in dict.fromkeys(specs):
+        able = admit(cluster, spec, len(specs))
+        admitted[spec] = replace(able, queues=able.queues[:1])
+    specs = [admitted[spec] for spec in specs]
+    if len({spec.request.reservation for spec in specs}) > 1:
+        raise Refused("all its parts must be in the same reservation, or in none")
+    terms = cluster.queues.together(specs)
+    bundle, where = terms.shapes[0], " and ".join(sorted({repr(s.queues[0]) for s in specs}))
+    if not bundle.could_run:
+        cpus, memory_mb, gpus = bundle.total
+        sizes = counted(cpus, "CPU"), f"{format_memory(memory_mb)} of memory", counted(gpus, "GPU")
+        asked = ", ".join(text for text, size in zip(sizes, bundle.total, strict=True) if size)
+        problem = f"its {len(specs)} parts, with {asked} in all, never fit in {where} at once"
+        raise Refused(problem, "ask for less", Code.NEVER_FITS)
+    licences = Counter[str]()
+    for spec in specs:
+        licences.update(dict(spec.request.licences))
+    _check_names(cluster, Request(licences=tuple(licences.items())))
+    if breach := gate.breach(terms.members[0][0], terms, cluster.now):
+        raise refuse(breach)
+    return specs
 
 
 def _shift_s(cluster: Cluster, spec: Spec) -> float:

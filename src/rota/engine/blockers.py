@@ -8,6 +8,7 @@ from rota.engine import gate
 from rota.engine.cluster import Cluster
 from rota.engine.forecast import Estimate, Estimates
 from rota.engine.hosts import Promised
+from rota.engine.scheduling.plan import Plan
 from rota.engine.scheduling.shape import Shape
 from rota.engine.scheduling.timeline import FOREVER
 from rota.engine.scheduling.vectors import CPU, GPU, GUARDS, MEMORY, amount, fits, members
@@ -31,6 +32,7 @@ class Blockers(NamedTuple):
 
 
 def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
+    job = cluster.stand_in(job) if job.eligible_at else job
     if job.hold:
         return Blockers()
     if job.eligible_at is None:
@@ -49,8 +51,8 @@ def of(cluster: Cluster, job: Job, estimates: Estimates) -> Blockers:
     if not (place and ticket and ticket.shape.fits_when_idle(cluster.hosts.timeline.usable)):
         return Blockers()
     standing = cluster.ledger.standing(job.spec, ticket.queue)
-    charges = gate.charges(standing, cluster.queues.terms(job.spec, ticket.queue))
-    if stop := gate.stop(tuple(charges), cluster.now):
+    charges = gate.charges(standing, cluster.waiting.terms(job, ticket.queue))
+    if stop := gate.stop(charges, cluster.now):
         running = cluster.ledger.running.items()
         counted_jobs = (other for other, theirs in running if stop[0].tally in theirs.tallies)
         return Blockers(holding=tuple(sorted(counted_jobs)))
@@ -135,10 +137,18 @@ def _shortage(cluster: Cluster, shape: Shape) -> tuple[str, list[int]]:
     """What is not free for it now, in words and as lanes."""
     timeline = cluster.hosts.timeline
     nodes = list(members(shape.nodes & timeline.usable))
-    offers = [(shape.room(timeline.kind[node], timeline.free[node]), 1 << node) for node in nodes]
     wanted_lanes = [
         lane for lane, size in zip((CPU, MEMORY, GPU), shape.total, strict=True) if size
     ]
+    if shape.parts:
+        if Plan(timeline, cluster.now).fit_now(shape, cluster.now, 0):
+            return "", wanted_lanes
+        cpus = counted(shape.total.cpus, "CPU")
+        return (
+            f"room for {counted(len(shape.parts), 'part')} at once, with {cpus} in all",
+            wanted_lanes,
+        )
+    offers = [(shape.room(timeline.kind[node], timeline.free[node]), 1 << node) for node in nodes]
     if shape.lay_out([offer for offer in offers if offer[0]]):
         return "", wanted_lanes
     if shape.request.exclusive:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from rota.engine.accounting.ledger import Ledger
 from rota.engine.family import Family
+from rota.engine.gang_index import Gangs
 from rota.engine.hosts import Host, Hosts, Owner, Promised
 from rota.engine.queues import Queues
 from rota.engine.scheduling.scheduler import Scheduler
@@ -70,7 +71,9 @@ class Cluster:
         self.reservations, self.reservations_seen_at = dict(snapshot.reservations), now
         self.queues = Queues(config, self.hosts, self.ledger, snapshot.queues, self.reservations)
         self.scheduler = Scheduler(self.hosts.timeline, config.queues)
-        self.waiting = Waiting(config, self.scheduler, self.queues, self.ledger, self.families)
+        self.crews: dict[int, dict[int, Job]] = {}  # live jobs, by their leader
+        self.gangs = Gangs(snapshot.gangs)
+        self.waiting = Waiting(self)
         self.promised: dict[int, Job] = {}  # preemptors, until their victims have gone
         self.on_notice: dict[int, Job] = {}  # victims, during their grace time
         self.namesakes: defaultdict[tuple[int, str], dict[int, Job]] = defaultdict(dict)
@@ -197,6 +200,10 @@ class Cluster:
             heappush(self._expiries, (job.ended_at or 0.0, job.id))
             return
         self.namesakes[job.spec.uid, job.spec.name][job.id] = job
+        if job.leader:
+            self.crews.setdefault(job.leader, {})[job.id] = job
+        if job.spec.gang:
+            self.gangs.note(job, is_live=True)
         if job.run and job.state in ACTIVE:
             self._book(job.id, job, job.run, job.run.started_at)
             if job.run.preemption and not job.run.outcome:
@@ -234,6 +241,12 @@ class Cluster:
         del self.namesakes[name][job.id]
         if not self.namesakes[name]:
             del self.namesakes[name]
+        if job.leader:
+            del self.crews[job.leader][job.id]
+            if not self.crews[job.leader]:
+                del self.crews[job.leader]
+        if job.spec.gang:
+            self.gangs.note(job, is_live=False)
         if held := job.promise or (job.state in ACTIVE and job.run):
             self.hosts.release(Promised(job.id) if job.promise else job.id, held.shares)
             self.ledger.release(job.id)
@@ -281,7 +294,18 @@ class Cluster:
         """Whether the job, or any task of the array, has yet to finish."""
         if family := self.families.get(job_id):
             return family.is_live
-        return job_id in self.jobs and self.jobs[job_id].state in LIVE
+        job = self.jobs.get(job_id)
+        return bool(job and (job.state in LIVE or (job.spec.parts and job_id in self.crews)))
+
+    def crew_of(self, job: Job) -> list[Job]:
+        """The live jobs that start with this one, in order."""
+        crew = self.crews.get(job.leader or 0)
+        return [crew[job_id] for job_id in sorted(crew)] if crew else [job]
+
+    def stand_in(self, job: Job) -> Job:
+        """The job whose place in line decides when this one starts."""
+        gang = self.gangs.awaited_by(job)
+        return self.jobs.get(gang.id if gang else job.leader or job.id, job)
 
     def pass_time(self) -> None:
         """Wake the jobs whose begin time has come, and forget those that finished long ago."""

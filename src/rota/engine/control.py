@@ -24,7 +24,9 @@ def find(cluster: Cluster, selector: Selector) -> list[Job]:
     family = cluster.families.get(selector.job)
     if family is None:
         job = cluster.jobs.get(selector.job)
-        return [job] if job and selector.matches(job) else []
+        ids = range(job.id, job.id + job.spec.parts) if job and job.whole_id == job.id else range(0)
+        found = [cluster.jobs.get(part) for part in ids] or [job]
+        return [job for job in found if job and selector.matches(job)]
     if selector.tasks and len(selector.tasks) == 1:
         job = family.find(selector.tasks.first)
         return [job] if job else []
@@ -136,7 +138,7 @@ def hold(cluster: Cluster, job: Job, by: str | None, detail: str = "") -> None:
 def requeue(cluster: Cluster, job: Job, hold_by: str | None = None) -> None:
     if job.state is State.PENDING:
         raise Refused(f"job {job.label} is already waiting", code=Code.NOT_RUNNING)
-    if not job.spec.is_batch:
+    if not (job.spec.is_batch or job.spec.can_rerun):
         raise Refused(f"job {job.label} is not a batch job", code=Code.NOT_BATCH)
     if not job.spec.requeue:
         raise Refused(f"job {job.label} was submitted with --no-requeue", code=Code.NOT_BATCH)
@@ -162,6 +164,8 @@ def update(
     reorders = priority is not None or "nice" in changes
     is_pending_only = dependency or reorders or changes.keys() & _PENDING_ONLY
     (require_pending if is_pending_only else require_live)(job)
+    if (job.leader or job.spec.gang) and changes.keys() & {"request", "queues", "account", "qos"}:
+        raise Refused(f"job {job.label} is planned with others, so it must keep its resources")
     spec = replace(job.spec, **changes)
     if job.run and "time_limit_s" in changes:
         limit_s = admission.running_limit(cluster, spec, job.run.queue)

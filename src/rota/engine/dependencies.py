@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rota.engine import lifecycle
+from rota.engine import crews, lifecycle
 from rota.engine.cluster import Cluster
 from rota.model.dependency import Condition, Dependency, Kind, Verdict
 from rota.model.errors import Code, Refused
@@ -71,6 +71,8 @@ def settle(cluster: Cluster) -> None:
     """Let dependents see the jobs that started, finished or were requeued."""
     while cluster.stirred:
         changed = cluster.stirred.pop()
+        if changed.spec.parts and cluster.jobs.get(changed.id) is changed:
+            crews.follow(cluster, changed)
         for job_id in sorted(_dependents(cluster, changed)) if cluster.dependents else ():
             cluster.culprit = job_id
             job = cluster.jobs[job_id]

@@ -90,7 +90,8 @@ def full(cluster: Cluster, has_time: HasTime) -> Estimates:
 
 
 def _pending(cluster: Cluster) -> Iterator[Job]:
-    return (job for job in cluster.jobs.values() if job.state is State.PENDING and not job.hold)
+    jobs = (job for job in cluster.jobs.values() if job.state is State.PENDING and not job.hold)
+    return (job for job in jobs if job.leader in (None, job.id))
 
 
 def _note(estimates: Estimates, record: int, task: int | None, estimate: Estimate) -> None:
@@ -249,6 +250,7 @@ def _run_forward(cluster: Cluster, pending: list[Job], has_time: HasTime) -> tup
     )
     for chore in list(cluster.chores.values()):
         cluster.withdraw_chore(chore)
+    cluster.gangs.has_timers, cluster.gangs.timers = False, []
     endings = list(_ends(cluster, cluster.jobs.values()))
     heapify(endings)
     while records and has_time():
@@ -259,7 +261,8 @@ def _run_forward(cluster: Cluster, pending: list[Job], has_time: HasTime) -> tup
             heappush(endings, ending)
         for job in started:
             if job.run and (record := records.pop((job.array_id or job.id, job.task), None)):
-                nodes = tuple(cluster.hosts.named[name].index for name in job.run.nodes)
+                runs = (part.run for part in cluster.crew_of(job) if part.run)
+                nodes = tuple({cluster.hosts.named[n].index: 0 for run in runs for n in run.nodes})
                 estimate = Estimate(cluster.now, job.run.queue, nodes, job.deadline or FOREVER)
                 _note(estimates, record, job.task, estimate)
         cluster.now = min(endings[0][0] if endings else inf, turn.next_change_at(cluster))

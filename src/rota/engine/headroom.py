@@ -53,9 +53,9 @@ class Headroom:
 
     def _charges(self, job: Job, queue: str) -> gate.Charges:
         standing = self._cluster.ledger.standing(job.spec, queue)
-        if not standing.gate:
+        if not (standing.gate or job.leader):
             return ()
-        return tuple(gate.charges(standing, self._cluster.queues.terms(job.spec, queue)))
+        return gate.charges(standing, self._cluster.waiting.terms(job, queue))
 
     @cached_property
     def _standings(self) -> dict[Tally, list[Standing]]:

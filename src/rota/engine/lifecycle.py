@@ -45,7 +45,9 @@ _MAX_INTERRUPTIONS = 5
 _LONGEST_RETRY_S = 60
 
 
-def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> None:
+def start(
+    cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...], replaces: int | None = None
+) -> None:
     """`job` must have been withdrawn."""
     if cluster.scheduler.learns and job.eligible_at and not job.spec.array:
         # An array's last task has waited mostly for its own kind.
@@ -53,10 +55,13 @@ def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> 
     job.state = State.RUNNING
     job.run = Run(job.attempts, queue, shares, cluster.now, steps_started=int(not job.leading_step))
     job.run.priority = cluster.waiting.priorities.of(job, queue, cluster.now)
+    job.run.replaces = replaces
     job.attempts += 1
     job.reason, job.detail = None, ""
     cluster.file(job, "start", hostlist.compress(share.node for share in shares))
     cluster.stirred.append(job)
+    if job.spec.is_placeholder:
+        return
     if cluster.config.prolog.command:
         chores.begin_for_job(cluster, ChoreKind.PROLOG, job, job.run.attempt, shares)
     else:
@@ -247,11 +252,15 @@ def _close(cluster: Cluster, job: Job) -> None:
     run.ended_at = max(run.started_at, run.ended_at or cluster.now)
     if run.outcome is not State.PENDING:
         cluster.ledger.charge(job.id, run.ended_at - run.started_at, cluster.now)
-    if cluster.scheduler.learns and run.outcome is not State.PENDING:
+    if (
+        cluster.scheduler.learns
+        and run.outcome is not State.PENDING
+        and not job.spec.is_placeholder
+    ):
         cpus, run_s = sum(share.cpus for share in run.shares), run.ended_at - run.started_at
         cluster.scheduler.experience.note_run(job.spec.uid, job.spec.time_limit_s, cpus, run_s)
     interruptions = sum(earlier.outcome is State.NODE_FAIL for earlier in job.earlier_runs)
-    may_restart = job.spec.is_batch and job.spec.requeue and interruptions < _MAX_INTERRUPTIONS
+    may_restart = job.spec.can_rerun and interruptions < _MAX_INTERRUPTIONS
     returns = {
         State.REQUEUED: True,
         State.NODE_FAIL: may_restart,
@@ -266,6 +275,8 @@ def _close(cluster: Cluster, job: Job) -> None:
         requeue(cluster, job)
     else:
         finish(cluster, job, run.outcome)
+    if job.spec.is_placeholder:
+        return
     for share in run.shares:
         if cluster.hosts.named[share.node].node.machine.has_tenants:
             cluster.send(share.node, Vacate(job.id, run.attempt))

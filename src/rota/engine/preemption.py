@@ -47,7 +47,8 @@ def preempt(cluster: Cluster, ticket: Ticket, _plan: Plan) -> bool:
     layout = victims and search.layout(victims)
     if not victims or not layout:
         return False
-    shares = starting.shares_of(cluster, ticket, layout, leaving={*leaving, *victims})
+    gone = {*leaving, *victims}
+    shares = starting.shares_of(cluster, shape, layout, lambda host: host.free_gpus(gone))
     if shares is None:
         return False
     job = starting.take_from_line(cluster, job, ticket.queue)
@@ -69,7 +70,7 @@ def _give_notice(cluster: Cluster, job: Job) -> None:
     qos = cluster.ledger.running[job.id].qos
     queue = cluster.config.queues.get(job.run.queue) or QueueConfig()
     grace_s, mode = qos.grace_s or queue.grace_time, qos.preempt_mode or queue.preempt_mode
-    requeues = mode is PreemptMode.REQUEUE and job.spec.is_batch and job.spec.requeue
+    requeues = mode is PreemptMode.REQUEUE and job.spec.can_rerun
     job.run.preemption = Preemption(cluster.now, cluster.now + grace_s, requeues)
     cluster.on_notice[job.id] = job
     cluster.record(job, "preempted", f"with {format_duration(grace_s)} of grace")

@@ -1,15 +1,16 @@
 """What each queue makes of a job: its defaults, its limits and the nodes that it offers."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rota.engine.accounting.caps import amount_of
-from rota.engine.accounting.ledger import Bounds, Ledger
+from rota.engine.accounting.ledger import Bounds, Ledger, Standing
 from rota.engine.hosts import Hosts
+from rota.engine.scheduling.bundle import Bundle
 from rota.engine.scheduling.shape import Memo, Shape
 from rota.engine.scheduling.timeline import FOREVER, Closure
 from rota.engine.scheduling.vectors import NodeKind, NodeSet, vector
@@ -41,6 +42,7 @@ class Terms(NamedTuple):
     time_limit_s: int | None
     shapes: tuple[Shape, ...]  # more than one only for a constraint with alternatives
     breach: Breach | None
+    members: "tuple[tuple[Standing, Terms], ...]" = ()  # of a crew
 
     @property
     def duration_s(self) -> float:
@@ -80,6 +82,18 @@ class Queues:
     def terms(self, spec: Spec, queue: str) -> Terms:
         barred, bounds = self._hosts.barred_to(spec.uid), self._ledger.standing(spec, queue).bounds
         return self._terms(spec.request, spec.time_limit_s, queue, barred, bounds)
+
+    def together(self, specs: Sequence[Spec]) -> Terms:
+        """Jobs that start at once, each in its first queue."""
+        members = tuple(
+            (self._ledger.standing(spec, spec.queues[0]), self.terms(spec, spec.queues[0]))
+            for spec in specs
+        )
+        each = [terms for _, terms in members]
+        parts = [next((s for s in terms.shapes if s.could_run), terms.shapes[0]) for terms in each]
+        longest = max(each, key=lambda terms: terms.duration_s)
+        breach = next(filter(None, (terms.breach for terms in each)), None)
+        return Terms(each[0].request, longest.time_limit_s, (Bundle(parts),), breach, members)
 
     def kinds(self, queue: str) -> dict[NodeKind, int]:
         """How many nodes of each kind the queue has."""

@@ -23,6 +23,7 @@ PRIORITY = Reason("Priority", "jobs ahead of it go first")
 RESOURCES = Reason("Resources", "it is next, once running jobs free enough")
 THROTTLED = Reason("JobArrayTaskLimit", "the array has as many tasks running as it allows")
 PREEMPTING = Reason("Resources", "it starts as soon as the jobs that it preempts have ended")
+CREW = Reason("Resources", "its other parts are still ending")
 LICENCES = "Licenses"
 
 
@@ -31,6 +32,7 @@ class Reasons:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
+        self._of_leader = Memo[int, Reason](lambda leader: self.of(cluster.jobs[leader]))
         self._obstacles = Memo(self._obstacle)
         self._next = {
             place[2]
@@ -61,6 +63,11 @@ class Reasons:
             )
         if job.array_id in cluster.families and not cluster.waiting.allowed_tasks(job):
             return THROTTLED
+        if (leader := cluster.stand_in(job)) is not job:
+            return self._of_leader[leader.id] if leader.state is State.PENDING else CREW
+        if job.leader and (others := cluster.crews[job.id].keys() - cluster.waiting.jobs.keys()):
+            other = cluster.jobs[min(others)]
+            return self.of(other) if other.state is State.PENDING else CREW
         return self.obstacle(job) or (RESOURCES if job.id in self._next else PRIORITY)
 
     def obstacle(self, job: Job) -> Reason | None:
@@ -74,11 +81,11 @@ class Reasons:
             return Reason("PartitionInactive", f"its queue {queue} no longer exists")
         if not queues.states[queue].started:
             return Reason("PartitionDown", f"its queue is stopped until `rota queue start {queue}`")
-        terms = queues.terms(job.spec, queue)
+        terms = self.cluster.waiting.terms(job, queue)
         if terms.breach:
             return Reason(terms.breach.word, terms.breach.problem)
         standing = self.cluster.ledger.standing(job.spec, queue)
-        if standing.caps and (limit := self._limits[standing, terms]):
+        if (standing.caps or terms.members) and (limit := self._limits[standing, terms]):
             return limit
         obstacles = [
             self._obstacles[shape] or self._closure(shape, terms.duration_s)
@@ -90,7 +97,7 @@ class Reasons:
         now = self.cluster.now
         if breach := gate.breach(*key, now):
             return Reason(breach.word, breach.problem)
-        stop = gate.stop(tuple(gate.charges(*key)), now)
+        stop = gate.stop(gate.charges(*key), now)
         return stop and Reason(stop[0].reason, stop[0].explain(stop[1], now))
 
     def _closure(self, shape: Shape, duration_s: float) -> Reason | None:
@@ -131,14 +138,18 @@ class Reasons:
                 "ReqNodeNotAvail",
                 f"it needs {names}, which cannot take work ({why or 'not responding'})",
             )
-        for name, count in shape.request.licences:
+        for name, count in () if shape.parts else shape.request.licences:
             node = hosts.licences[name]
             if not fits(shape.licences[node], timeline.free[node]):
                 total = self.cluster.config.licenses.get(name, 0)
                 lack = "too few are free" if count <= total else f"the cluster has only {total}"
                 return Reason(LICENCES, f"it needs {count} of the licence {name}, and {lack}")
         holders = []
-        for host in hosts.among(shape.nodes & sum(1 << node for node in timeline.withheld)):
+        for host in (
+            ()
+            if shape.parts
+            else hosts.among(shape.nodes & sum(1 << node for node in timeline.withheld))
+        ):
             suitable = {
                 gpu.index for gpu in host.gpus if shape.request.gpu_type in (None, gpu.type)
             }

@@ -1,15 +1,17 @@
 """From a place in the plan to a running job."""
 
-from collections.abc import Container, Hashable
+from collections.abc import Callable, Container
+from functools import partial
 
 from msgspec.structs import replace
 
 from rota.engine import lifecycle
 from rota.engine.cluster import Cluster
 from rota.engine.hosts import Host
+from rota.engine.scheduling.bundle import Layouts
 from rota.engine.scheduling.line import Ticket
 from rota.engine.scheduling.plan import Plan
-from rota.engine.scheduling.shape import Layout
+from rota.engine.scheduling.shape import Layout, Shape
 from rota.engine.scheduling.vectors import amount
 from rota.model.hostlist import natural_order
 from rota.model.indexes import Indexes
@@ -17,15 +19,27 @@ from rota.model.job import Job, Share
 from rota.model.node import Gpu
 
 
-def start(cluster: Cluster, ticket: Ticket, layout: Layout, plan: Plan) -> int | None:
-    shares = shares_of(cluster, ticket, layout, plan.of(ticket.shape))
-    if shares is None:
-        return None
-    queue = ticket.queue
-    job = take_from_line(cluster, cluster.jobs[ticket.job], queue)
-    lifecycle.start(cluster, job, queue, shares)
+def start(cluster: Cluster, ticket: Ticket, layout: Layout, plan: Plan) -> list[int]:
+    leader, shape, plan = cluster.jobs[ticket.job], ticket.shape, plan.of(ticket.shape)
+    placed = [(leader, ticket.queue, shape, layout)]
+    if isinstance(layout, Layouts):
+        crew = zip(cluster.crew_of(leader), shape.parts, layout.parts, strict=True)
+        placed = [(job, job.spec.queues[0], part, own) for job, part, own in crew]
+        placed.sort(key=lambda each: not each[2].request.gpu_type)  # Any type will do for the rest.
+    taken: set[tuple[str, int]] = set()
+    starts = []
+    for job, queue, part, own in placed:
+        spare = partial(_unreserved, plan, cluster.now, ticket.duration_s, taken)
+        if (shares := shares_of(cluster, part, own, spare)) is None:
+            return []
+        taken.update([(share.node, gpu) for share in shares for gpu in share.gpus])
+        starts.append((job, queue, shares))
+    started = []
+    for job, queue, shares in starts:
+        lifecycle.start(cluster, job := take_from_line(cluster, job, queue), queue, shares)
+        started.append(job.id)
     cluster.waiting.update(cluster.now)
-    return job.id
+    return started
 
 
 def take_from_line(cluster: Cluster, job: Job, queue: str) -> Job:
@@ -41,14 +55,10 @@ def take_from_line(cluster: Cluster, job: Job, queue: str) -> Job:
 
 
 def shares_of(
-    cluster: Cluster,
-    ticket: Ticket,
-    layout: Layout,
-    plan: Plan | None = None,
-    leaving: Container[Hashable] = (),
+    cluster: Cluster, shape: Shape, layout: Layout, spare: Callable[[Host], list[Gpu]]
 ) -> tuple[Share, ...] | None:
-    """None if a node's GPUs are of the wrong types. Those of `leaving` owners count as free."""
-    shape, request = ticket.shape, ticket.shape.request
+    """None if a node's `spare` GPUs are too few, or of the wrong types."""
+    request = shape.request
     hosts, shares = [cluster.hosts.indexed[node] for node in layout], []
     if len(hosts) > 1:
         hosts.sort(key=lambda host: natural_order(host.name))
@@ -58,29 +68,25 @@ def shares_of(
         tasks = layout[host.index]
         cpus, memory_mb, count = shape.demand(cluster.hosts.timeline.kind[host.index], tasks)
         count -= position > len(hosts) - surplus
-        gpus = []
-        if count:
-            gpus = [gpu for gpu in host.free_gpus(leaving) if request.gpu_type in (None, gpu.type)]
-            gpus = _unreserved(gpus, host, plan, cluster.now, ticket.duration_s) if plan else gpus
-            if len(gpus) < count:
-                return None
-        indexes = tuple([gpu.index for gpu in gpus[:count]])
-        shares.append(Share(host.name, tasks, cpus, memory_mb, indexes))
+        gpus = [g.index for g in spare(host) if request.gpu_type in (None, g.type)] if count else []
+        if len(gpus) < count:
+            return None
+        shares.append(Share(host.name, tasks, cpus, memory_mb, tuple(gpus[:count])))
     return tuple(shares)
 
 
 def _unreserved(
-    gpus: list[Gpu], host: Host, plan: Plan, now: float, duration_s: float
+    plan: Plan, now: float, duration_s: float, taken: Container[tuple[str, int]], host: Host
 ) -> list[Gpu]:
-    """The devices whose type no reservation needs meanwhile."""
+    """The free devices whose type no reservation needs meanwhile."""
     kind = plan.timeline.kind[host.index]
     stocks = plan.profiles[host.index].during(now, now + duration_s)
     spare = {
         t: min(amount(stock, kind.gpu_lane(t)) for stock in stocks) for t in set(kind.gpu_types)
     }
     picked = []
-    for gpu in gpus:
+    for gpu in host.free_gpus():
         if spare[gpu.type] > 0:
             spare[gpu.type] -= 1
-            picked.append(gpu)
+            picked += [gpu] * ((host.name, gpu.index) not in taken)
     return picked

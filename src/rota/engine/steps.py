@@ -1,5 +1,6 @@
 """Steps that srun starts inside a running job. They share out the job's resources."""
 
+from collections.abc import Mapping
 from itertools import cycle, islice
 
 from msgspec.structs import replace
@@ -14,8 +15,25 @@ from rota.model.spec import Request
 from rota.model.units import counted, format_memory
 
 
-def create(cluster: Cluster, job_id: int, spec: StepSpec) -> Step | None:
-    """Start a step, or return None while other steps hold what it needs."""
+def create(cluster: Cluster, specs: Mapping[int, StepSpec]) -> list[Step]:
+    """Start a step in each of these jobs or, while other steps hold what any needs, in none."""
+    steps = [step for job_id, spec in specs.items() if (step := _prepare(cluster, job_id, spec))]
+    if len(steps) < len(specs):
+        return []
+    world, rank = tuple(share.tasks for step in steps for share in step.shares), 0
+    for step in (step for step in steps if step.id.number not in cluster.steps[step.id.job]):
+        job = cluster.jobs[step.id.job]
+        assert job.run
+        if len(steps) > 1:
+            step.world, step.first_rank = world, rank
+            rank += sum(share.tasks for share in step.shares)
+        job.run.steps_started += 1
+        cluster.record(job)
+        lifecycle.start_step(cluster, job, step)
+    return steps
+
+
+def _prepare(cluster: Cluster, job_id: int, spec: StepSpec) -> Step | None:
     job = cluster.jobs.get(job_id)
     if job is None:
         raise Refused(f"there is no job {job_id}", code=Code.UNKNOWN_JOB)
@@ -23,6 +41,8 @@ def create(cluster: Cluster, job_id: int, spec: StepSpec) -> Step | None:
     if job.state is not State.RUNNING or job.run is None:
         code = Code.NOT_RUNNING if job.state in LIVE else Code.FINISHED
         raise Refused(f"job {job.label} is {job.state.lower()}, not running", code=code)
+    if job.spec.is_placeholder:
+        raise Refused(f"job {job.label} is a placeholder", "join its gang with --gang")
     if lifecycle.prolog_of(cluster, job):
         return None
     live = list(cluster.steps[job_id].values())
@@ -45,11 +65,7 @@ def create(cluster: Cluster, job_id: int, spec: StepSpec) -> Step | None:
         raise Refused(problem, "ask for less, or submit a larger job", Code.STEP_MEMORY)
     if (shares := _place(job, spec.request, _rivals(cluster, job, spec))) is None:
         return None
-    step = Step(StepId(job.id, job.run.attempt, job.run.steps_started), shares, cluster.now, spec)
-    job.run.steps_started += 1
-    cluster.record(job)
-    lifecycle.start_step(cluster, job, step)
-    return step
+    return Step(StepId(job.id, job.run.attempt, job.run.steps_started), shares, cluster.now, spec)
 
 
 def is_decidable(cluster: Cluster, job_id: int, spec: StepSpec) -> bool:

@@ -7,6 +7,7 @@ from rota.engine import (
     budgets,
     chores,
     dependencies,
+    gangs,
     lifecycle,
     nodes,
     preemption,
@@ -22,21 +23,29 @@ def advance(cluster: Cluster, effort: float = inf) -> None:
         lifecycle.after_chore(cluster, chore)
     reservations.pass_time(cluster)
     budgets.enforce(cluster)
-    if effort > 0:
-        preemption.settle(cluster)
     nodes.finish_removals(cluster)
     dependencies.settle(cluster)
     cluster.pass_time()
-    cluster.waiting.update(cluster.now)
+    _settle(cluster, may_start=effort > 0)
     cluster.waiting.review(cluster.now)
     while effort > 0 and not cluster.scheduler.is_settled:
         start, preempt = partial(starting.start, cluster), partial(preemption.preempt, cluster)
         effort = cluster.scheduler.run(cluster.now, start, effort, preempt)
-        preemption.settle(cluster)
-        # Starts may have met `after` dependencies.
-        dependencies.settle(cluster)
-        cluster.waiting.update(cluster.now)
+        _settle(cluster, may_start=True)
     cluster.scheduler.focus = None
+
+
+def _settle(cluster: Cluster, may_start: bool) -> None:
+    """Any start or end may meet a dependency, and so bring a gang a member."""
+    if may_start:
+        preemption.settle(cluster)
+    while True:
+        dependencies.settle(cluster)
+        if may_start:
+            gangs.settle(cluster)
+        if not cluster.stirred:
+            break
+    cluster.waiting.update(cluster.now)
 
 
 def next_change_at(cluster: Cluster) -> float:
@@ -46,6 +55,7 @@ def next_change_at(cluster: Cluster) -> float:
         cluster.ledger.budgets_due_at,
         reservations.next_wake_at(cluster),
         preemption.next_wake_at(cluster),
+        *(due_at for due_at, _ in cluster.gangs.timers[:1]),
     )
     return min(filter(None, times), default=inf)
 

@@ -1,22 +1,24 @@
 """Keeps the backlog, and through it the scheduler's tickets, in step with the ready jobs."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from copy import copy
 from functools import lru_cache
 from math import inf
+from typing import TYPE_CHECKING
 
 from rota.engine import gate
-from rota.engine.accounting.ledger import Ledger, Standing
+from rota.engine.accounting.ledger import Standing
 from rota.engine.accounting.priority import Priorities, place_of
 from rota.engine.backlog import Backlog, Lot, Place
-from rota.engine.family import Family
-from rota.engine.queues import Breach, Queues, Terms
+from rota.engine.queues import Breach, Terms
+from rota.engine.scheduling.bundle import Bundle
 from rota.engine.scheduling.line import Line, Ticket, line_name
-from rota.engine.scheduling.scheduler import Scheduler
 from rota.engine.scheduling.shape import Shape
-from rota.model.config import Config
 from rota.model.job import Job
+
+if TYPE_CHECKING:
+    from rota.engine.cluster import Cluster
 
 # A pass reserves for no more of one array, so a larger one's ticket need not change as it shrinks.
 _MOST_TASKS = 1000
@@ -28,19 +30,13 @@ _LEAST_CHANGE = 25  # in points of priority
 
 
 class Waiting:
-    def __init__(
-        self,
-        config: Config,
-        scheduler: Scheduler,
-        queues: Queues,
-        ledger: Ledger,
-        families: Mapping[int, Family],
-    ) -> None:
+    def __init__(self, cluster: "Cluster") -> None:
         self.jobs: dict[int, Job] = {}
-        self.priorities = Priorities(config, ledger, queues)
-        self.backlog = scheduler.source = Backlog(scheduler, self._feed)
-        self._config, self._scheduler, self._queues = config, scheduler, queues
-        self._ledger, self._families = ledger, families
+        self._cluster, self._config, self._scheduler = cluster, cluster.config, cluster.scheduler
+        self._queues, self._ledger = cluster.queues, cluster.ledger
+        self.priorities = Priorities(self._config, self._ledger, self._queues)
+        self.backlog = self._scheduler.source = Backlog(self._scheduler, self._feed)
+        self._crew_terms: dict[int, Terms] = {}  # by leader
         self._throttled: defaultdict[int, dict[int, Job]] = defaultdict(dict)  # by array
         self._outdated: dict[int, Job] = {}
         self._all_outdated = True
@@ -49,17 +45,25 @@ class Waiting:
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = self._outdated[job.id] = job
+        if job.leader in self.jobs:
+            self._crew_terms.pop(job.leader, None)
+            self.note(self.jobs[job.leader])
         if job.array_id and job.spec.array and job.spec.array.throttle:
             self._throttled[job.array_id][job.id] = job
 
     def remove(self, job: Job) -> None:
         del self.jobs[job.id]
         self._outdated.pop(job.id, None)
-        self.backlog.remove(job.id)
+        self.backlog.remove(job.leader or job.id)
+        self._crew_terms.pop(job.leader or 0, None)
         if job.array_id and job.array_id in self._throttled:
             self._throttled[job.array_id].pop(job.id, None)
             if not self._throttled[job.array_id]:
                 del self._throttled[job.array_id]
+
+    def note(self, job: Job) -> None:
+        if job.id in self.jobs:
+            self._outdated[job.id] = job
 
     def note_fewer_tasks(self, job: Job) -> None:
         if job.id in self.jobs and job.task_count < _MOST_TASKS:
@@ -84,7 +88,9 @@ class Waiting:
             for job in outdated.values():
                 self._scheduler.focus = job.id
                 backlog.remove(job.id)
-                if self.allowed_tasks(job):
+                if self.allowed_tasks(job) and (
+                    not (job.leader or job.spec.gang) or self._stands_in_line(job)
+                ):
                     self._enlist(job, now)
         for caps, follow in (ledger.tightened, backlog.tighten), (ledger.eased, backlog.ease):
             follow(caps)
@@ -93,10 +99,26 @@ class Waiting:
             backlog.ease_nodes(timeline.eased)
             timeline.eased.clear()
 
+    def _stands_in_line(self, job: Job) -> bool:
+        if job.leader:
+            return job.id == job.leader and self._cluster.crews[job.id].keys() <= self.jobs.keys()
+        return not self._cluster.gangs.awaited_by(job)
+
+    def terms(self, job: Job, queue: str) -> Terms:
+        """For a leader, those of its whole crew."""
+        if job.id != job.leader:
+            return self._queues.terms(job.spec, queue)
+        if job.id not in self._crew_terms:
+            specs = [part.spec for part in self._cluster.crew_of(job)]
+            self._crew_terms[job.id] = self._queues.together(specs)
+        return self._crew_terms[job.id]
+
     def _follow_terms(self) -> None:
         ledger, backlog = self._ledger, self.backlog
         redefined, ledger.redefined = ledger.redefined or (), None
         self._variants.cache_clear()
+        self._outdated |= {job: self.jobs[job] for job in self._crew_terms if job in self.jobs}
+        self._crew_terms.clear()
         self.priorities.follow_definitions()
         self._reviewed_at = -inf
         backlog.has_preemptors = any(qos.preempts for qos in ledger.accounts.qos.values()) or any(
@@ -122,11 +144,10 @@ class Waiting:
             standing = self._ledger.standing(spec, queue)
             charges: gate.Charges = ()
             kind = None
-            if standing.gate:
-                terms = self._queues.terms(spec, queue)
-                charges = tuple(gate.charges(standing, terms))
-                if any(cap.rule.is_distinct for cap in standing.gate):
-                    node_caps = (cap for cap in standing.gate if cap.rule.is_distinct)
+            if standing.gate or job.leader:
+                terms = self.terms(job, queue)
+                charges = gate.charges(standing, terms)
+                if node_caps := [cap for cap, _ in charges if cap.rule.is_distinct]:
                     kind = terms.shapes, terms.duration_s, *node_caps
             line = line_name(queue, spec.request.reservation)
             lots = self.backlog.lots.setdefault(standing, {})
@@ -192,39 +213,44 @@ class Waiting:
     def allowed_tasks(self, job: Job) -> int:
         tasks = min(len(job.indexes), _MOST_TASKS) if job.indexes else 1
         if job.array_id and job.spec.array and (throttle := job.spec.array.throttle):
-            return max(0, min(tasks, throttle - self._families[job.array_id].active))
+            return max(0, min(tasks, throttle - self._cluster.families[job.array_id].active))
         return tasks
 
     def breach(self, job: Job, queue: str, terms: Terms) -> Breach | None:
         standing = self._ledger.standing(job.spec, queue)
         return terms.breach or (
-            gate.breach(standing, terms, self.backlog.now) if standing.caps else None
+            gate.breach(standing, terms, self.backlog.now)
+            if standing.caps or terms.members
+            else None
         )
 
     def tickets(self, job: Job) -> Iterator[Ticket]:
         """For planning ahead: in all its queues, whether or not it is ready."""
-        for choice, queue in enumerate(job.spec.queues):
+        for choice, queue in enumerate(
+            job.spec.queues if self._cluster.stand_in(job) is job else ()
+        ):
             line = line_name(queue, job.spec.request.reservation)
-            terms = self._queues.terms(job.spec, queue)
+            terms = self.terms(job, queue)
             for shape in self._shapes(job, queue, terms):
                 yield Ticket(0, place_of(job), job.id, choice, line, shape, terms.duration_s)
 
     def _shapes(self, job: Job, queue: str, terms: Terms) -> tuple[Shape, ...]:
-        state = self._queues.states.get(queue)
-        return (
-            terms.shapes if state and state.started and not self.breach(job, queue, terms) else ()
-        )
+        queues = {standing.queue for standing, _ in terms.members} if terms.members else (queue,)
+        is_open = all((state := self._queues.states.get(q)) and state.started for q in queues)
+        return terms.shapes if is_open and not self.breach(job, queue, terms) else ()
 
     def _feed(self, lot: Lot, place: Place, is_trial: bool) -> Iterable[Ticket]:
         rank, arrival, job_id, first_choice = place
         job, standing, tickets = self.jobs[job_id], lot.standing, []
-        terms = self._queues.terms(job.spec, standing.queue)
+        terms = self.terms(job, standing.queue)
         tasks, level = 0 if is_trial else self.allowed_tasks(job), job.priority + lot.lead
         preempts = self.backlog.has_preemptors and bool(
             standing.qos.preempts or self._config.queues[standing.queue].preempts
         )
         for choice, shape in enumerate(self._shapes(job, standing.queue, terms), first_choice):
-            if standing.caps_resources and (is_trial or not shape.is_fixed):
+            if isinstance(shape, Bundle):
+                shape = self._confined(shape, terms)
+            elif standing.caps_resources and (is_trial or not shape.is_fixed):
                 shape = self._variants(shape, standing, terms.time_limit_s, preempts, is_trial)
             elif preempts:
                 shape = self._variants(shape, None, None, (standing.qos.name, standing.queue))
@@ -234,6 +260,14 @@ class Waiting:
                 )
             )
         return tickets
+
+    def _confined(self, bundle: Bundle, terms: Terms) -> Bundle:
+        members = [(standing, own.time_limit_s) for standing, own in terms.members]
+        if any(standing.caps_resources for standing, _ in members):
+            confinement = gate.Confinement(members, self._scheduler.timeline)
+            bundle = copy(bundle)
+            bundle.choose = lambda *both: confinement.pack(self.backlog.now, *both)
+        return bundle
 
     def _variant(
         self,
@@ -246,7 +280,7 @@ class Waiting:
         """A pass takes jobs of one shape to be alike, so those that are not need their own."""
         variant = copy(shape)
         if standing:
-            confinement = gate.Confinement(standing, limit_s, self._scheduler.timeline)
+            confinement = gate.Confinement([(standing, limit_s)], self._scheduler.timeline)
             variant.confine = lambda *both: confinement.take(self.backlog.now, *both)
         if preempts:
             variant.preempts, variant.least_cpus = True, 0

@@ -99,6 +99,7 @@ class Run(Record):
     steps_started: int = 0
     ran_out_of_memory: bool = False
     priority: int = 0
+    replaces: int | None = None  # a placeholder
     preemption: Preemption | None = None
 
     @property
@@ -117,6 +118,8 @@ class Job(Record):
     place: tuple[float, int] | None = None  # in line, if not by its time of submission and id
     hold: str | None = None  # Slurm's word for who holds it
     dependency: Dependency | None = None
+    leader: int | None = None  # of the jobs that it must start with, whose ids follow on from that
+    has_yielded: bool = False  # a placeholder that it could not use
     array_id: int | None = None
     task: int | None = None
     indexes: Indexes | None = None
@@ -133,10 +136,17 @@ class Job(Record):
 
     @property
     def label(self) -> str:
-        """The id as users write it: 7, 7_3 or 7_[4-9%2]."""
+        """The id as users write it: 7, 7+1, 7_3 or 7_[4-9%2]."""
+        if self.leader and self.spec.parts:
+            return f"{self.leader}+{self.id - self.leader}"
         if self.array_id is None:
             return str(self.id)
         return f"{self.array_id}_{self.task if self.indexes is None else f'[{self.task_text}]'}"
+
+    @property
+    def whole_id(self) -> int | None:
+        """That of the array or heterogeneous job that it is part of."""
+        return self.leader if self.spec.parts else self.array_id
 
     @property
     def task_text(self) -> str:
@@ -189,6 +199,9 @@ class Step(Record):
     spec: StepSpec | None = None  # None for the leading step, which runs the job's own program
     stopping: bool = False
     exits: dict[str, Exit] = {}
+    # If one srun spans several parts of a heterogeneous job: the tasks on each node of them all.
+    world: tuple[int, ...] = ()
+    first_rank: int = 0
 
     @property
     def ended_at(self) -> float | None:

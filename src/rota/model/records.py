@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from rota.model.accounts import Association, Qos, ScopeId, Spent
 from rota.model.chore import Chore
+from rota.model.gang import Gang
 from rota.model.job import Event, Job, Step, StepId
 from rota.model.membership import Invitation, Member
 from rota.model.node import Node
@@ -28,6 +29,7 @@ NAMED_TABLES = {
     "qos": Qos,
     "spent": Spent,
     "reservations": Reservation,
+    "gangs": Gang,
 }
 
 
@@ -45,6 +47,7 @@ class Snapshot(NamedTuple):
     definitions: Sequence[Association | Qos] = ()
     spent: Sequence[Spent] = ()
     reservations: Mapping[str, Reservation] = {}
+    gangs: Sequence[Gang] = ()
 
 
 @dataclass(slots=True)
@@ -63,6 +66,7 @@ class Changes:
     qos: dict[str, Qos | None] = field(default_factory=dict)
     spent: dict[ScopeId, Spent | None] = field(default_factory=dict)
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
+    gangs: dict[str, Gang | None] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
 
     @property

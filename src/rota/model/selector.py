@@ -1,4 +1,4 @@
-"""The ways to name jobs: 7, 7_3, 7_[1-5] and, for a step, 7.0 or 7.batch."""
+"""The ways to name jobs: 7, 7_3, 7_[1-5], 7+1 and, for a step, 7.0 or 7.batch."""
 
 import re
 from typing import NamedTuple
@@ -10,14 +10,16 @@ from rota.model.job import STEP_NAMES, Job
 MAX_SCATTERED = 100_000  # Each can split a run of the array's indexes in two.
 
 _SELECTOR = re.compile(
-    r"0*([1-9][0-9]{0,14})(?:_(?:\*|([0-9]+|\[[-0-9,:]+(?:%[0-9]+)?\])))?(?:\.([0-9]{1,9}|batch|extern))?"
+    r"0*([1-9][0-9]{0,14})(?:_(?:\*|([0-9]+|\[[-0-9,:]+(?:%[0-9]+)?\])))?"
+    r"(?:\+([0-9]{1,4}))?(?:\.([0-9]{1,9}|batch|extern))?"
 )
 
 
 class Selector(NamedTuple):
-    job: int  # an array's id stands for all its tasks
+    job: int  # an array's or heterogeneous job's id stands for all of it
     tasks: Indexes | None = None
     step: int | None = None
+    part: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Selector":
@@ -29,12 +31,14 @@ class Selector(NamedTuple):
             problem = f"{text!r} picks out more than {MAX_SCATTERED} separate tasks"
             raise Refused(problem, "name the whole array, or a range without a step", Code.ARRAY)
         named = {name: number for number, name in STEP_NAMES.items()}
-        step = named.get(match[3]) or int(match[3]) if match[3] else None
-        return cls(int(match[1]), tasks, step)
+        step = named.get(match[4]) or int(match[4]) if match[4] else None
+        return cls(int(match[1]), tasks, step, int(match[3]) if match[3] else None)
 
     def matches(self, job: Job) -> bool:
+        if self.part is not None:
+            return (job.whole_id, job.leader, job.id) == (self.job, self.job, self.job + self.part)
         if self.tasks is None:
-            return self.job in (job.id, job.array_id)
+            return self.job in (job.id, job.whole_id)
         if job.array_id != self.job:
             return False
         if job.indexes:
@@ -45,7 +49,7 @@ class Selector(NamedTuple):
         text = str(self.job)
         if self.tasks:
             text += f"_{self.tasks}" if len(self.tasks) == 1 else f"_[{self.tasks}]"
-        return text + step_suffix(self.step)
+        return text + ("" if self.part is None else f"+{self.part}") + step_suffix(self.step)
 
 
 def step_suffix(number: int | None) -> str:

@@ -101,6 +101,9 @@ class Spec(Value, frozen=True):
     array: Array | None = None
     account: str | None = None
     qos: str | None = None
+    parts: int = 0  # of the heterogeneous job that this is one of
+    gang: tuple[int, str] | None = None  # its id, and the group
+    is_placeholder: bool = False
     wckey: str | None = None
     comment: str | None = None
     submit_host: str = ""
@@ -109,3 +112,7 @@ class Spec(Value, frozen=True):
     @property
     def is_batch(self) -> bool:
         return self.program.script is not None
+
+    @property
+    def can_rerun(self) -> bool:
+        return self.requeue and (self.is_batch or (self.is_detached and self.parts > 0))

@@ -49,7 +49,7 @@ def replay(
     now, arrived = 0.0, 0
     experience = scheduler.experience if scheduler.learns else None
 
-    def start(ticket: Ticket, *_: object) -> int:
+    def start(ticket: Ticket, *_: object) -> tuple[int]:
         number, job = ticket.job, jobs[ticket.job]
         scheduler.remove(number)
         end = now + job.limit_s if job.limit_s else FOREVER
@@ -58,7 +58,7 @@ def replay(
         starts[number] = now
         if experience:
             experience.note_wait(now - job.submitted_at, now)
-        return number
+        return (number,)
 
     arrivals = [*(job.submitted_at for job in jobs), inf]
     while (now := min(arrivals[arrived], running[0][0])) < inf:

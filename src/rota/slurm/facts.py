@@ -151,6 +151,16 @@ class Facts:
         return priorities.of(self.job, self.spec.queues[0], self.job.ended_at or now)
 
     @property
+    def het(self) -> tuple[int, int, str] | None:
+        """The heterogeneous job's id, this part's number, and the ids of all its parts."""
+        leader, parts = self.job.leader, self.spec.parts
+        return (
+            (leader, self.job.id - leader, f"{leader}-{leader + parts - 1}")
+            if leader and parts
+            else None
+        )
+
+    @property
     def preempted_at(self) -> float | None:
         return self.run.preemption.at if self.run and self.run.preemption else None
 
@@ -231,6 +241,8 @@ class Facts:
         job = self.job
         if job.state is not State.PENDING or job.hold:
             return None
+        if job.eligible_at and (leader := self.listing.cluster.stand_in(job)).id != job.id:
+            return self.listing.forecasts.peek(leader.id, None)
         return self.listing.forecasts.peek(job.id, job.indexes.first if job.indexes else job.task)
 
     @property

@@ -3,6 +3,7 @@
 In a variable's name, `*` is SBATCH for batch jobs, and SRUN or (outside a job) SLURM for srun.
 """
 
+from rota.model.indexes import Indexes
 from rota.model.units import parse_memory
 from rota.slurm import values
 from rota.slurm.getopt import Option
@@ -63,6 +64,8 @@ JOB = [
     Option("-q --qos=NAME", "QOS to run under", label, "*_QOS"),
     Option("--wckey=KEY", "workload key to record", label, "*_WCKEY"),
     Option("--comment=TEXT", "comment to record", label),
+    Option("--gang=NAME:GROUP", "join this gang, and take a placeholder's room",
+           variables="*_GANG"),
     Option("--test-only", "say when it would start, without submitting it"),
     Option("-Q --quiet", "print only errors"),
     Option("--reservation=NAME", "run in this advance reservation", label, "*_RESERVATION"),
@@ -91,6 +94,8 @@ STEP = [
            lambda text: bool(natural(text)), "SLURM_KILL_BAD_EXIT"),
     Option("-I --immediate[=SECONDS]", "give up unless it starts within this time", natural),
     Option("--jobid=ID", "run inside this job", positive),
+    Option("--het-group --pack-group=N,...", "run in these parts of a heterogeneous job",
+           Indexes.parse),
     Option("--overlap", "share the job's CPUs with its other steps", variables="SLURM_OVERLAP"),
     Option("--mpi=none|pmi", "whether to serve PMI, which MPICH needs (pmi)",
            one_of("none", "openmpi", "pmi", "pmi1", "pmi2", "list"), "SLURM_MPI_TYPE"),
@@ -118,7 +123,7 @@ REFUSED = """
     --ntasks-per-tres= -S,--core-spec= --thread-spec= --uid= --reboot
 """
 REFUSED_FOR_STEPS = """
-    --bcast[= --epilog= --het-group= --multi-prog --prolog= -r,--relative= --task-epilog=
+    --bcast[= --epilog= --multi-prog --prolog= -r,--relative= --task-epilog=
     --task-prolog= -Z,--no-allocate
 """
 

@@ -74,7 +74,7 @@ async def _jobs(call: Call, args: Arguments, clock: Clock) -> list[tuple[Job, se
         stored = await call.jobs_since(start)
     found = []
     for job in sorted(filter(wanted, stored), key=id_order):
-        near = [s for s in (*by_id[job.id], *by_id[job.array_id]) if s.matches(job)]
+        near = [s for s in (*by_id[job.id], *by_id[job.whole_id]) if s.matches(job)]
         # Times are given to the second, so the second that is named counts whole.
         if (
             (near or not selectors)

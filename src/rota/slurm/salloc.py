@@ -12,8 +12,9 @@ from rota.controller.attendance import attending
 from rota.controller.call import Call, encode
 from rota.engine import control
 from rota.model.job import EXTERN_STEP, shell_status
+from rota.slurm import hetjob
 from rota.slurm.command import UNREACHABLE, Arguments, Command
-from rota.slurm.getopt import Option
+from rota.slurm.getopt import Option, Values
 from rota.slurm.options import ACCEPTED, ACCEPTED_FOR_BATCH, JOB, REFUSED, hidden, refused
 from rota.slurm.srun import await_start, revoked
 from rota.slurm.submission import Submission, reporting
@@ -24,15 +25,15 @@ from rota.wire.relay import Field
 
 _FAILED = "Job submit/allocate failed"
 _NOT_FOR_ALLOCATIONS = {"input", "output", "error", "open-mode", "export", "propagate", "test-only"}
-# This is the job's leading step: its shepherd keeps the time limit and the locks on the GPUs.
-_HOLD = ["/bin/sleep", "2147483647"]
 
 
 async def salloc(call: Call, args: Arguments) -> int:
     inherited = args.command.grammar.from_environment(call.environment, "SALLOC")
-    args = Arguments(args.command, inherited | args, args.operands)
+    given, operands = hetjob.split(args.command.grammar, inherited | args, args.operands)
+    first, *others = hetjob.merged(given)
+    args = Arguments(args.command, first, operands)
     with attending(call, None):
-        job_id = int(call.token) if call.token else await _submit(call, args)
+        job_id = int(call.token) if call.token else await _submit(call, args, others)
         if not call.has_command_running:
             queued = (
                 f"Pending job allocation {job_id}",
@@ -50,21 +51,14 @@ def _say(call: Call, args: Arguments, text: str) -> None:
         call.send_now()
 
 
-async def _submit(call: Call, args: Arguments) -> int:
-    submission, nothing = Submission(call, args), b"/dev/null"
+async def _submit(call: Call, args: Arguments, others: list[Values]) -> int:
+    submission, name = Submission(call, args), "no-shell" if "no-shell" in args else "interactive"
     with reporting(args, _FAILED):
-        program = replace(submission.program(_HOLD, stdin=nothing, stdout=nothing), directory=b"/")
-        name = (
-            os.path.basename(args.operands[0])
-            if args.operands
-            else "no-shell"
-            if "no-shell" in args
-            else "interactive"
+        spec = await submission.allocation(
+            os.path.basename(args.operands[0]) if args.operands else name
         )
-        spec = submission.spec(name, await submission.request(), program)
-        job = await submission.submit(
-            replace(spec, is_allocation=True, is_detached="no-shell" in args)
-        )
+        specs = await submission.with_parts(replace(spec, is_detached="no-shell" in args), others)
+        job = await submission.submit(*specs)
     await call.persist(job.id)
     return job.id
 
@@ -78,6 +72,7 @@ async def _run_command(call: Call, args: Arguments, job_id: int) -> int:
     job, variables = service.cluster.jobs.get(job_id), {}
     if job and job.run:
         variables = environment.of_allocation(service.config.cluster.name, job, job.run)
+        variables |= environment.of_parts(service.cluster, job)
     argv = args.operands or [call.environment.get("SHELL") or call.account.pw_shell]
     fields = {
         Field.ARGV: b"\0".join(map(encode, argv)),

@@ -6,6 +6,7 @@ from rota.controller.attendance import require_own
 from rota.controller.call import Call, decode, encode
 from rota.model.errors import Refused
 from rota.model.job import Job, State
+from rota.slurm import hetjob
 from rota.slurm import script as scripts
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
 from rota.slurm.getopt import Values
@@ -18,13 +19,18 @@ _FAILED = "Batch job submission failed"
 async def sbatch(call: Call, args: Arguments) -> int:
     if call.token:
         return await _wait(call, int(call.token))
+    grammar = args.command.grammar
+    given, operands = hetjob.split(grammar, args, args.operands)
+    given[0] = grammar.from_environment(call.environment, "SBATCH") | given[0]
+    args = Arguments(args.command, [*hetjob.merged(given)][-1], operands)
     name, script = await _read_script(call, args)
-    inherited = args.command.grammar.from_environment(call.environment, "SBATCH")
-    given = inherited | args
-    directives = (
-        {} if "wrap" in args else _directives(call, args, name, script, "ignore-pbs" in given)
-    )
-    args = Arguments(args.command, directives | given, args.operands)
+    directives = [] if "wrap" in args else _directives(call, args, name, script)
+    first, *others = hetjob.merged(directives, given)
+    # These are for the whole job, wherever they were written.
+    first |= {
+        key: True for key in ("wait", "parsable", "quiet", "json", "test-only") if key in args
+    }
+    args = Arguments(args.command, first, operands)
 
     submission = Submission(call, args)
     with reporting(args, _FAILED):
@@ -36,10 +42,11 @@ async def sbatch(call: Call, args: Arguments) -> int:
             stdout=b"slurm-%A_%a.out" if "array" in args else b"slurm-%j.out",
         )
         spec = submission.spec(os.path.basename(name), await submission.request(), program)
+        specs = await submission.with_parts(spec, others)
         if "test-only" in args:
-            await submission.report_start(spec)
+            await submission.report_start(*specs)
             return 0
-        job = await submission.submit(spec)
+        job = await submission.submit(*specs)
 
     job_id = job.array_id or job.id
     if "json" in args:
@@ -65,7 +72,7 @@ async def _read_script(call: Call, args: Arguments) -> tuple[str, bytes]:
         raise args.command.error(*error.args) from None
 
 
-def _directives(call: Call, args: Arguments, name: str, script: bytes, only_own: bool) -> Values:
+def _directives(call: Call, args: Arguments, name: str, script: bytes) -> list[Values]:
     command = args.command
     try:
         header = scripts.read_header(script)
@@ -73,19 +80,21 @@ def _directives(call: Call, args: Arguments, name: str, script: bytes, only_own:
         raise Failure(f"{command.program}: fatal: {name}: {refusal}") from None
     for warning in header.warnings:
         call.warn(f"{command.program}: warning: {name}: {warning}")
-    values, operands = command.grammar.parse(header.words)
+    grammar = command.grammar
+    parts, operands = hetjob.split(grammar, *grammar.parse(header.words), ("hetjob", "packjob"))
     if operands:
         raise command.error(f"Invalid directive found in batch script: {operands[0]}", status=255)
-    if header.foreign and not only_own and "ignore-pbs" not in values:
-        values = command.grammar.parse(header.foreign)[0] | values
-    return values
+    if header.foreign and "ignore-pbs" not in args | parts[0]:
+        parts[0] = grammar.parse(header.foreign)[0] | parts[0]
+    return parts
 
 
 async def _wait(call: Call, job_id: int) -> int:
     require_own(call, job_id)
     await call.persist(job_id)
     await call.service.until(job_id, lambda cluster: not cluster.is_live(job_id))
-    return max(map(exit_status, await call.stored_jobs([job_id])), default=1)
+    jobs = await call.stored_jobs([job_id])
+    return max((exit_status(job) for job in jobs if not job.spec.is_allocation), default=1)
 
 
 def exit_status(job: Job) -> int:

@@ -33,10 +33,13 @@ def _job(row: Facts) -> Record:
             tasks = f"{tasks[:_TASKS_WIDTH]}..."
         array = f"ArrayJobId={job.array_id} ArrayTaskId={tasks} "
         array += f"ArrayTaskThrottle={spec.array.throttle} " if spec.array.throttle else ""
+    elif row.het:
+        array = f"HetJobId={row.het[0]} HetJobOffset={row.het[1]} "
     memory = "MinMemoryCPU" if request.memory_per_cpu_mb else "MinMemoryNode"
     widest = f"-{request.max_nodes}" if request.max_nodes and not row.shares else ""
     lines = [
         f"JobId={job.id} {array}JobName={spec.name}",
+        row.het and f"HetJobIdSet={row.het[2]}",
         f"UserId={spec.user}({spec.uid}) GroupId={group_name(spec.gid)}({spec.gid}) MCS_label=N/A",
         f"Priority={row.priority} Nice={spec.nice} Account={row.account} QOS={row.qos}"
         + (f" WCKey={spec.wckey}" if spec.wckey else ""),

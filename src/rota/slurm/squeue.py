@@ -130,6 +130,9 @@ COLUMNS = Columns[Facts](
     Column("", "mem-per-tres", "MEM_PER_TRES", lambda r: r.gres(r.spec.request.memory_per_gpu_mb)),
     Column("", "DerivedEC", "DERIVED_EC", lambda r: _status(r.run.worst_step_code if r.run else 0)),
     Column("", "exit_code", "EXIT_CODE", lambda r: _status(r.code)),
+    Column("", "HetJobID", "HET_JOB_ID", lambda r: r.het[0] if r.het else "N/A"),
+    Column("", "HetJobOffset", "HET_JOB_OFFSET", lambda r: r.het[1] if r.het else "N/A"),
+    Column("", "HetJobIDSet", "HET_JOB_ID_SET", lambda r: r.het[2] if r.het else "N/A"),
     Column("", "MaxCPUs", "MAX_CPUS", lambda r: r.resources.cpus),
     Column("", "MaxNodes", "MAX_NODES", lambda r: r.spec.request.max_nodes or r.node_count),
     Column("", "NTPerNode", "NTASKS_PER_NODE", lambda r: r.spec.request.tasks_per_node or 0),
@@ -163,7 +166,6 @@ COLUMNS = Columns[Facts](
         BoardsPerNode:BOARDS_PER_NODE=0 BurstBuffer:BURST_BUFFER=(null)
         BurstBufferState:BURST_BUFFER_STATE=(null) ClusterFeature:CLUSTER_FEATURES=(null)
         Container:CONTAINER=(null) Deadline:DEADLINE=N/A DelayBoot:DELAY_BOOT=0:00
-        HetJobID:HET_JOB_ID=N/A HetJobIDSet:HET_JOB_ID_SET=N/A HetJobOffset:HET_JOB_OFFSET=N/A
         MCSLabel:MCSLABEL=(null) MinTime:TIME_MIN=0:00 Network:NETWORK=(null)
         NTPerBoard:NTASKS_PER_BOARD=0 NTPerCore:NTASKS_PER_CORE=N/A
         NTPerSocket:NTASKS_PER_SOCKET=N/A Origin:ORIGIN=NA OriginRaw:ORIGIN_RAW=NA

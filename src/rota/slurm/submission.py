@@ -2,7 +2,7 @@
 
 import os.path
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from rota.controller.call import Call, encode
 from rota.controller.environment import DESCRIPTIVE_PREFIXES
-from rota.controller.launch import SYSTEM_PATH
-from rota.engine import admission, forecast, turn
+from rota.controller.launch import NO_FILE, SYSTEM_PATH
+from rota.engine import admission, forecast, gangs, takeover, turn
 from rota.engine.cluster import Cluster
 from rota.model import hostlist
 from rota.model.dependency import parse_dependency
@@ -24,10 +24,14 @@ from rota.slurm import values
 from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
 from rota.slurm.facts import Facts, Listing, lack_of_estimate
-from rota.slurm.getopt import BadValue, Option
+from rota.slurm.getopt import BadValue, Option, Values
 from rota.slurm.values import MAX_LABEL, label
 from rota.store.store import digest
 from rota.wire.relay import Field
+
+# This is an allocation's leading step: its shepherd keeps the time limit and the locks on the GPUs.
+_HOLD = ["/bin/sleep", "2147483647"]
+_MAX_PARTS = 128
 
 
 @contextmanager
@@ -197,10 +201,30 @@ class Submission:
             submit_line=self.command_line,
         )
 
-    async def submit(self, spec: Spec) -> Job:
-        return await self.call.change(await self._admission(spec), self.blobs)
+    async def allocation(self, name: str) -> Spec:
+        """A job that runs nothing of its own."""
+        program = replace(
+            self.program(_HOLD), stdin=NO_FILE, stdout=NO_FILE, stderr=None, directory=b"/"
+        )
+        return replace(self.spec(name, await self.request(), program), is_allocation=True)
 
-    async def _admission(self, spec: Spec) -> Callable[[Cluster], Job]:
+    async def with_parts(self, spec: Spec, others: Iterable[Values]) -> list[Spec]:
+        """It, and an allocation for each further part of a heterogeneous job."""
+        specs = [spec]
+        for own in others:
+            part = Submission(self.call, Arguments(self.args.command, own, []))
+            part.blobs = self.blobs
+            allocation = await part.allocation(spec.name)
+            specs.append(replace(allocation, is_detached=True, requeue=spec.can_rerun))
+        if len(specs) > _MAX_PARTS:
+            raise Refused(f"a heterogeneous job can have at most {_MAX_PARTS} parts")
+        specs[0] = replace(spec, requeue=spec.can_rerun) if specs[1:] else spec
+        return [replace(each, parts=len(specs)) for each in specs] if specs[1:] else specs
+
+    async def submit(self, spec: Spec, *followers: Spec) -> Job:
+        return await self.call.change(await self._admission(spec, followers), self.blobs)
+
+    async def _admission(self, spec: Spec, followers: Sequence[Spec]) -> Callable[[Cluster], Job]:
         args, indexes = self.args, None
         if "array" in args:
             text, percent, throttle = args["array"].partition("%")
@@ -217,21 +241,28 @@ class Submission:
 
         def submit(cluster: Cluster) -> Job:
             cluster.recall(finished)
+            own = spec
+            if "gang" in args and self.call.key not in cluster.keyed:
+                name, _, group = args["gang"].partition(":")
+                if followers:
+                    raise Refused("a heterogeneous job is a gang already, and cannot join one")
+                own = takeover.join(cluster, gangs.named(cluster, spec.user, name), group, spec)
             return admission.submit(
                 cluster,
-                spec,
+                own,
                 self.call.key,
                 indexes=indexes,
                 dependency=dependency,
                 held="hold" in args or args.get("priority") == 0,
                 priority=args.get("priority"),
+                followers=followers,
             )
 
         return submit
 
-    async def report_start(self, spec: Spec) -> None:
+    async def report_start(self, spec: Spec, *followers: Spec) -> None:
         """Answer --test-only, by submitting the job to a copy of the cluster."""
-        call, submit = self.call, await self._admission(spec)
+        call, submit = self.call, await self._admission(spec, followers)
 
         def describe(cluster: Cluster, has_time: forecast.HasTime) -> str:
             cluster.actor = None if call.is_admin else call.uid

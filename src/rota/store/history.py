@@ -22,7 +22,7 @@ class History:
     def jobs(self, ids: Iterable[int]) -> list[Job]:
         """These jobs and, for an array's id, all its tasks."""
         query = (
-            f"SELECT record FROM jobs WHERE id IN {_LISTED} OR array_id IN {_LISTED} ORDER BY id"
+            f"SELECT record FROM jobs WHERE id IN {_LISTED} OR whole_id IN {_LISTED} ORDER BY id"
         )
         return [decode_job(record) for (record,) in self._query(query, json.dumps(list(ids)))]
 

@@ -29,18 +29,19 @@ MIGRATIONS = [
     CREATE TABLE qos (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE spent (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
     CREATE TABLE reservations (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE gangs (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
 
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY,
-        array_id INTEGER,
+        whole_id INTEGER,  -- of its array or heterogeneous job
         uid INTEGER NOT NULL,
         state TEXT NOT NULL,
         ended_at REAL,
         record BLOB NOT NULL
     );
     CREATE INDEX jobs_by_end ON jobs (ended_at);
-    CREATE INDEX jobs_by_array ON jobs (array_id) WHERE array_id IS NOT NULL;
+    CREATE INDEX jobs_by_whole ON jobs (whole_id) WHERE whole_id IS NOT NULL;
 
     CREATE TABLE steps (
         job INTEGER NOT NULL,
@@ -51,7 +52,7 @@ MIGRATIONS = [
     ) WITHOUT ROWID;
 
     CREATE TABLE events (
-        job INTEGER NOT NULL,
+        job INTEGER NOT NULL,  -- or minus a gang's id
         sequence INTEGER NOT NULL,
         time REAL NOT NULL,
         name TEXT NOT NULL,

@@ -19,13 +19,13 @@ decode_job, decode_step = Decoder(Job).decode, Decoder(Step).decode
 # Tasks that did not succeed are needed for as long as their array is.
 _CURRENT_JOBS = """
     WITH current AS (
-        SELECT id, array_id FROM jobs WHERE ended_at IS NULL
-        UNION ALL SELECT id, array_id FROM jobs WHERE ended_at >= ?
+        SELECT id, whole_id FROM jobs WHERE ended_at IS NULL
+        UNION ALL SELECT id, whole_id FROM jobs WHERE ended_at >= ?
     )
     SELECT record FROM jobs WHERE id IN (
         SELECT id FROM current
         UNION ALL SELECT id FROM jobs
-        WHERE array_id IN (SELECT array_id FROM current) AND state != 'COMPLETED'
+        WHERE whole_id IN (SELECT whole_id FROM current) AND state != 'COMPLETED'
     ) ORDER BY id
 """
 _STEPS_OF_RUNNING_JOBS = """
@@ -81,6 +81,7 @@ class Store:
             [*named["associations"].values(), *named["qos"].values()],
             list(named["spent"].values()),
             named["reservations"],
+            list(named["gangs"].values()),
         )
 
     def commit(self, changes: Changes, blobs: Mapping[bytes, bytes]) -> None:
@@ -99,7 +100,7 @@ class Store:
                 "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
                 " state = excluded.state, ended_at = excluded.ended_at, record = excluded.record",
                 [
-                    (j.id, j.array_id, j.spec.uid, str(j.state), j.ended_at, encode(j))
+                    (j.id, j.whole_id, j.spec.uid, str(j.state), j.ended_at, encode(j))
                     for j in changes.jobs.values()
                 ],
             )

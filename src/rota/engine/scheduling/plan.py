@@ -5,6 +5,8 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
+from rota.engine.scheduling import bundle_plan
+from rota.engine.scheduling.bundle import Bundle, Layouts
 from rota.engine.scheduling.leftovers import Leftovers
 from rota.engine.scheduling.profile import Profile
 from rota.engine.scheduling.shape import Compact, Layout, Memo, Offer, Shape, spread
@@ -75,6 +77,8 @@ class Plan:
         usable = shape.nodes & timeline.usable
         if self._closures:
             usable &= ~timeline.closed(self._within, now, end)
+        if isinstance(shape, Bundle):
+            return bundle_plan.fit_now(self, shape, usable, now, end)
         for (kind, free), nodes in timeline.vacancies.items():
             if (nodes := nodes & usable) and (room := shape.room(kind, free - shape.headroom)):
                 if unreserved := nodes & ~self.reserved:
@@ -118,6 +122,10 @@ class Plan:
             self.of(shape).reserve(shape, placement)
             return
         start, end, layout, index, seats = placement
+        if isinstance(layout, Layouts):
+            for part, own in zip(shape.parts, layout.parts, strict=True):
+                self.reserve(part, Placement(start, end, own))
+            return
         kinds, profiles, nodes = self.timeline.kind, self.profiles, 0
         kind = count = None
         need, takes_all_cpus = 0, True
@@ -163,6 +171,9 @@ class Plan:
     def _earliest_on_nodes(
         self, shape: Shape, duration_s: float, not_before: float
     ) -> Placement | None:
+        if isinstance(shape, Bundle):
+            found = bundle_plan.earliest(self, shape, duration_s, not_before)
+            return found and Placement(found[0], found[0] + duration_s, found[1])
         compact, nodes = shape.compact, shape.nodes & self.timeline.usable
         if compact is None or (compact.nodes & nodes).bit_count() < compact.node_count:
             return self._earliest_spread(shape, nodes, duration_s, not_before)

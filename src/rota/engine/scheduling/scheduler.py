@@ -4,7 +4,7 @@ All queues are served in one order, on one plan. The controller, the forecast an
 all run this.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import islice
 from math import inf
@@ -17,9 +17,9 @@ from rota.engine.scheduling.shape import Layout, Memo, Shape
 from rota.engine.scheduling.timeline import Timeline
 from rota.model.config import QueueConfig
 
-# Starts the job, claiming its resources and removing its tickets, and returns the claim's owner.
-# It returns None if the job cannot have this layout after all.
-Starter = Callable[[Ticket, Layout, Plan], int | None]
+# Starts the job, claiming its resources and removing its tickets, and returns the claims' owners.
+# It returns none if the job cannot have this layout after all.
+Starter = Callable[[Ticket, Layout, Plan], Sequence[int]]
 # Claims room for the job at the cost of others, if it can, and then removes its tickets.
 Preemptor = Callable[[Ticket, Plan], bool]
 
@@ -179,9 +179,10 @@ class Pass:
             if layout and self._allowance and (made := self._reserve_ahead_of(ticket, now, effort)):
                 effort -= made
                 heappush(candidates, ticket)
-            elif layout and (owner := start(ticket, layout, plan)) is not None:
+            elif layout and (owners := start(ticket, layout, plan)):
                 effort -= 1
-                plan.follow_claim(*plan.timeline.claims[owner])
+                for owner in owners:
+                    plan.follow_claim(*plan.timeline.claims[owner])
                 self._spare_cpus = plan.timeline.most_spare_cpus()
                 source = source and self.source
                 if ticket in scheduler.tickets.get(ticket.job, ()):  # An array has more tasks.

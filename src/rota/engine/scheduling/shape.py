@@ -1,7 +1,7 @@
 """A request, worked out against the nodes that it may use: the one definition of "fits"."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -97,6 +97,7 @@ class Shape:
     headroom: Vector = 0  # What must be free beyond its needs when it starts.
     confine: "Callable[[Shape, list[Offer]], Layout | None] | None" = None  # replaces `take`
     preempts: bool = False
+    parts: "Sequence[Shape]" = ()  # of a bundle
 
     def __init__(
         self,

@@ -35,6 +35,12 @@ def fits(need: Vector, stock: Stock) -> bool:
     return (stock - need) & GUARDS == GUARDS
 
 
+def copies(need: Vector, stock: Stock) -> int:
+    """How many times the need fits."""
+    amounts = ((amount(GUARDS + need, lane), amount(stock, lane)) for lane in range(_LANES))
+    return min(free // wanted for wanted, free in amounts if wanted) if fits(need, stock) else 0
+
+
 def least(one: Stock, other: Stock) -> Stock:
     """The smaller amount in each lane. Neither stock may have run out of anything."""
     not_less = (one - (other - GUARDS)) & GUARDS
