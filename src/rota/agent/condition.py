@@ -7,30 +7,34 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from rota.agent import gpus
 from rota.model.messages import Condition, Report
 from rota.model.node import Gpu, Health
 
+T = TypeVar("T")
+
 _DEADLINE_S = 5
 _GPU_LOOK_S, _MOUNT_LOOK_S = 1, 3
 
 
-class Probe:
+class Probe(Generic[T]):
     """A question that may hang. It has a thread of its own, so it can hold up no other."""
 
-    def __init__(self, ask: Callable[[], str | None]) -> None:
+    def __init__(self, ask: Callable[[], T], if_late: T, deadline_s: float = _DEADLINE_S) -> None:
         self._ask, self._thread = ask, ThreadPoolExecutor(1)
-        self._answer: asyncio.Future[str | None] | None = None
+        self._if_late, self._deadline_s = if_late, deadline_s
+        self._answer: asyncio.Future[T] | None = None
         self._deadline = 0.0
 
-    async def problem(self) -> str | None:
+    async def answer(self) -> T:
         if self._answer is None or self._answer.done():
             self._answer = asyncio.get_running_loop().run_in_executor(self._thread, self._ask)
-            self._deadline = time.monotonic() + _DEADLINE_S
+            self._deadline = time.monotonic() + self._deadline_s
         answer = self._answer
         await asyncio.wait([answer], timeout=max(0, self._deadline - time.monotonic()))
-        return answer.result() if answer.done() else gpus.NOT_ANSWERING
+        return answer.result() if answer.done() else self._if_late
 
 
 class Watch:
@@ -44,11 +48,13 @@ class Watch:
         self.required_mounts: tuple[str, ...] = ()
         self.shepherd_fault = self._mount_fault = ""
         self._booked, self._report = booked, report
-        self._gpus = {
-            gpu.index: Probe(partial(gpus.outside_user, gpu)) for gpu in devices if gpu.uuid
+        self._gpus: dict[int, Probe[str | None]] = {
+            gpu.index: Probe(partial(gpus.outside_user, gpu), gpus.NOT_ANSWERING)
+            for gpu in devices
+            if gpu.uuid
         }
         self._foreign: dict[int, str] = {}
-        self._mounts: dict[str, Probe] = {}
+        self._mounts: dict[str, Probe[str | None]] = {}
 
     @property
     def has_lost_a_gpu(self) -> bool:
@@ -68,7 +74,7 @@ class Watch:
     async def look_at_gpus(self, only: Iterable[int] | None = None) -> dict[int, str]:
         """Find out, and report, which GPUs are out of order or in use outside the cluster."""
         free = sorted((self._gpus.keys() & (self._gpus if only is None else only)) - self._booked())
-        problems = await asyncio.gather(*(self._gpus[index].problem() for index in free))
+        problems = await asyncio.gather(*(self._gpus[index].answer() for index in free))
         found, booked = self._foreign | dict(zip(free, problems, strict=True)), self._booked()
         self._foreign = {
             index: text for index, text in found.items() if text and index not in booked
@@ -78,10 +84,10 @@ class Watch:
 
     async def look_at_mounts(self) -> None:
         self._mounts = mounts = {
-            path: self._mounts.get(path) or Probe(partial(_mount_problem, path))
+            path: self._mounts.get(path) or Probe(partial(_mount_problem, path), gpus.NOT_ANSWERING)
             for path in self.required_mounts
         }
-        problems = await asyncio.gather(*(probe.problem() for probe in mounts.values()))
+        problems = await asyncio.gather(*(probe.answer() for probe in mounts.values()))
         pairs = zip(mounts, problems, strict=True)
         self._mount_fault = "; ".join(f"{path} is {problem}" for path, problem in pairs if problem)
         self._publish()

@@ -18,6 +18,7 @@ from rota.agent.dial import STATE_FILE, Line, Membership
 from rota.agent.flock import IDLE_S, Flock
 from rota.agent.gateway import Gateway
 from rota.agent.preparation import Preparer
+from rota.agent.sampler import Sampler
 from rota.agent.shepherd.processes import become_subreaper
 from rota.agent.tenants import Tenants
 from rota.model import messages as m
@@ -36,6 +37,7 @@ class Agent:
         self.flock: Flock = Flock(
             folder / "spool", self.watch, Preparer(machine, self.watch, self.tenants), self.report
         )
+        self.sampler = Sampler(machine.gpus, self.flock.busy, self._beat)
         self.gateway = Gateway(
             self.report, bool(membership and membership.multi_user and not os.geteuid())
         )
@@ -59,6 +61,7 @@ class Agent:
             self._tasks.spawn(self._tidy())
         await stopping.wait()
         self._tasks.cancel()
+        self.sampler.stop()
         line.close()
         self._endpoint.close()
         self.flock.close()
@@ -75,11 +78,12 @@ class Agent:
         # If nobody listens, the next inventory will say it all.
         self._endpoint.send(encode(m.Reports(m.VERSION, reports)))
 
-    def _beat(self) -> None:
+    def _beat(self, *reports: m.Report) -> None:
+        """A sample stands in for a heartbeat, so an idle node sends hardly more for it."""
         if self._heartbeat:
             self._heartbeat.cancel()
         self._heartbeat = asyncio.get_running_loop().call_later(self._heartbeat_s, self._beat)
-        self._endpoint.send(encode(m.Reports(m.VERSION, [])))
+        self._endpoint.send(encode(m.Reports(m.VERSION, list(reports))))
 
     def _on_orders(self, data: bytes) -> None:
         try:
@@ -109,6 +113,8 @@ class Agent:
             self._tasks.spawn(self._send_inventory())
         elif isinstance(order, m.Admitted):
             self._note_state(f"admitted {os.getpid()}")
+            if self.machine.cpus:
+                self.sampler.start()
         elif isinstance(order, m.Examine):
             self._tasks.spawn(self._examine(order.uids))
         elif isinstance(order, m.Revoked):

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs: which there are, and who outside this cluster is using them."""
+"""NVIDIA GPUs: which there are, how busy they are, and who outside this cluster is using them."""
 
 import logging
 import re
@@ -12,6 +12,7 @@ import pynvml
 from msgspec.structs import replace
 
 from rota.model.errors import Refused
+from rota.model.messages import GpuSample
 from rota.model.node import Gpu
 from rota.wire.spool import gpu_lock_address
 
@@ -84,6 +85,17 @@ def choose(
         have = f"its GPUs are 0 to {len(devices) - 1}" if devices else "it has no GPUs"
         raise Refused(f"this machine has no GPU {missing[0]}", have)
     return tuple(gpu for gpu in devices if gpu.index in indexes)
+
+
+def use(gpu: Gpu) -> GpuSample:
+    """What the device will not say stays unknown, as its use does under MIG. This can block."""
+    sample = GpuSample()
+    with suppress(pynvml.NVMLError):
+        device = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+        with suppress(pynvml.NVMLError):
+            sample.percent = pynvml.nvmlDeviceGetUtilizationRates(device).gpu
+        sample.memory_bytes = pynvml.nvmlDeviceGetMemoryInfo(device).used
+    return sample
 
 
 def outside_user(gpu: Gpu) -> str | None:

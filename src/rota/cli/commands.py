@@ -14,14 +14,19 @@ from rota.cli import (
     nodes,
     queues,
     shims,
+    tokens,
+    top,
 )
 from rota.cli.doctor import DOCTOR
 from rota.cli.gangs import GANG
 from rota.cli.limits import LIMITS
 from rota.cli.output import JSON
+from rota.cli.report import REPORT
 from rota.cli.shell import SHELL
 from rota.cli.simulate import SIMULATE
 from rota.cli.usage import USAGE
+from rota.cli.views import VIEW
+from rota.cli.web import WEB
 from rota.cli.why import WHY
 from rota.controller.call import Call
 from rota.slurm.command import Command
@@ -38,6 +43,7 @@ SECTIONS = {
     "Jobs": [_RUN, _SUBMIT, *jobs.COMMANDS, WHY, SHELL, GANG],
     "Cluster": [*cluster.COMMANDS, *queues.COMMANDS, *nodes.COMMANDS, SIMULATE],
     "Accounts": [LIMITS, USAGE],
+    "Monitoring": [*top.COMMANDS, REPORT, WEB],
     "Set-up": [
         shims.SHIMS,
         completion.command(lambda: PUBLIC),
@@ -48,7 +54,8 @@ SECTIONS = {
     "Slurm's commands": SLURM_COMMANDS,
 }
 PUBLIC: list[Command] = [command for section in SECTIONS.values() for command in section]
-COMMANDS = {command.name: command for command in (*PUBLIC, *internal.COMMANDS)}
+_INTERNAL = [*internal.COMMANDS, VIEW, tokens.with_token(lambda: COMMANDS)]
+COMMANDS: dict[str, Command] = {command.name: command for command in (*PUBLIC, *_INTERNAL)}
 
 
 def _overview() -> list[str]:

@@ -13,8 +13,9 @@ import zmq
 from rota.agent import dial
 from rota.cli import cluster, daemons
 from rota.cli.home import STORE, exclusive, read_membership, write_membership
-from rota.cli.output import JSON
+from rota.cli.output import JSON, print_object
 from rota.cli.startup import bring_up
+from rota.cli.tokens import api_token
 from rota.client.home import short_hostname
 from rota.controller.call import Call
 from rota.controller.gate import split_address
@@ -32,6 +33,10 @@ _KEY_FILE = "node.key"
 
 async def token(call: Call, args: Arguments) -> None:
     args.refuse_operands()
+    if "api" in args:
+        return await api_token(call, args)
+    if "revoke" in args:
+        raise UsageError("--revoke goes with --api; `rota nodes remove` revokes a host")
     gate = call.service.agents.gate
     if gate is None:
         raise Refused(
@@ -45,7 +50,10 @@ async def token(call: Call, args: Arguments) -> None:
     expires_at = time.time() + args.get("expires", _LIFETIME_S)
     role = Role.ADMIN if "admin" in args else Role.LOGIN if "login" in args else Role.COMPUTE
     await call.change(partial(nodes.invite, key=public, invitation=Invitation(role, expires_at)))
-    call.say(str(Token(f"{host}:{port}", gate.public_key, secret, int(expires_at))))
+    text = str(Token(f"{host}:{port}", gate.public_key, secret, int(expires_at)))
+    if "json" in args:
+        return print_object(call, {"token": text, "expires_at": expires_at})
+    return call.say(text)
 
 
 def _read_token(operands: list[str]) -> Token:
@@ -92,13 +100,20 @@ async def join(call: Call, args: Arguments) -> None:
 COMMANDS = [
     Command(
         "token",
-        "Print a token with which other hosts can join",
+        "Print a token with which other hosts can join, or one for the web",
         "",
         [
-            Option("--expires --ttl=TIME", "how long it is good for (1h)", parse_duration),
+            Option(
+                "--expires --ttl=TIME",
+                "how long it is good for (1h; 90d with --api)",
+                parse_duration,
+            ),
             Option("--login", "for login nodes: they run no jobs, and take any user's commands"),
             Option("--admin", "the same, and administrators' commands too"),
             Option("--address=HOST:PORT", "where they should dial, if not the address listened on"),
+            Option("--api", "for the dashboard, REST and metrics: it shows what you can see"),
+            Option("--revoke", "with --api, end all of your tokens instead"),
+            JSON,
         ],
         token,
         "Any number of hosts can use one token until it expires. Keep it secret meanwhile.",

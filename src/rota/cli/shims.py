@@ -34,13 +34,16 @@ main({argv}, {str(home or "")!a})
 """)
 
 
+def is_shim(path: Path) -> bool:
+    is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+    return is_readable and _SIGNATURE.encode() in path.read_bytes()
+
+
 def write_all(folder: Path, home: Path | None = None) -> list[str]:
     """With `home`, the shims are for that cluster's jobs, and `rota` is among them."""
     names = [command.name for command in SLURM_COMMANDS] + ["rota"] * bool(home)
     for path in (folder / name for name in names):
-        if os.path.lexists(path) and not (
-            path.is_file() and _SIGNATURE.encode() in path.read_bytes()
-        ):
+        if os.path.lexists(path) and not is_shim(path):
             raise Refused(f"{path} exists and is not Rota's", "choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
     for name in names:

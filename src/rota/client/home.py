@@ -19,12 +19,16 @@ def locate(default: str = "") -> str:
     if not home and posix.access(SYSTEM_HOME, posix.F_OK):
         return SYSTEM_HOME
     if not home:
-        state = variable("XDG_STATE_HOME")
-        state = state if state.startswith("/") else f"{_user_home()}/.local/state"
-        return f"{state}/rota/{short_hostname()}"
+        return personal_home()
     if home == "~" or home.startswith("~/"):
         home = _user_home() + home[1:]
     return home if home.startswith("/") else f"{posix.getcwd()}/{home}"
+
+
+def personal_home() -> str:
+    state = variable("XDG_STATE_HOME")
+    state = state if state.startswith("/") else f"{_user_home()}/.local/state"
+    return f"{state}/rota/{short_hostname()}"
 
 
 def _user_home() -> str:

@@ -226,6 +226,8 @@ class Agents:
         elif isinstance(report, m.Open | m.Data | m.Credit):
             if node in self.peers:
                 self.tunnels.hear(node, report)
+        elif isinstance(report, m.Sample):
+            self._service.meter.hear(node, report)
         elif isinstance(report, m.Condition):
             post(lambda cluster: nodes.on_health(cluster, node, report.health))
         elif isinstance(report, m.Examined) and node in self.examinations:

@@ -36,4 +36,5 @@ async def serve(
     await service.stopping.wait()
     server.close()
     service.agents.close()
+    service.meter.save()
     service.store.close()

@@ -18,6 +18,7 @@ from rota.controller.agents import Agents
 from rota.controller.configuration import read_config
 from rota.controller.forecasts import Forecasts
 from rota.controller.launch import Launcher
+from rota.controller.meter import Meter
 from rota.controller.notify import notify
 from rota.engine import control, turn
 from rota.engine.cluster import Cluster, Output
@@ -27,6 +28,7 @@ from rota.model.errors import Code, Refused
 from rota.model.hostlist import natural_order
 from rota.model.job import LIVE, Job, Step
 from rota.store.history import History
+from rota.store.lookups import Lookups
 from rota.store.store import Deposed, Store
 from rota.wire.tasks import Tasks
 
@@ -61,6 +63,8 @@ class Service:
         self.cluster = self._load()
         self.agents = Agents(self, Launcher(self.store, multi_user))
         self.forecasts = Forecasts(self)
+        self.lookups = Lookups(store_path)
+        self.meter = Meter(self)
         self._effort = _EFFORT_PER_TURN
         self._loop = asyncio.get_running_loop()
         self._changes: list[Change] = []
@@ -165,6 +169,7 @@ class Service:
                     c for c, r in zip(changes, results, strict=True) if not isinstance(r, Refused)
                 )
                 blobs = {key: data for change in accepted for key, data in change.blobs.items()}
+                output.changes.usage = self.meter.finished(output.changes)
                 self.store.commit(output.changes, blobs)
         except Deposed:
             log.critical("another controller has taken over the store")
@@ -191,6 +196,7 @@ class Service:
 
     def _publish(self, output: Output) -> None:
         self.agents.carry_out(output.effects)
+        self.meter.note(output.changes)
         for notice in output.notices:
             notify(self.config.cluster.notify, notice)
         if self._watchers:

@@ -155,6 +155,25 @@ class Condition(Message):
     health: Health
 
 
+class StepSample(Struct, array_like=True, gc=False):
+    step: StepId
+    cpu_s: float  # since its start, with the processes that have ended
+    memory_bytes: int
+    task_bytes: int  # of its largest task
+
+
+class GpuSample(Struct, array_like=True, gc=False):
+    percent: int | None = None
+    memory_bytes: int | None = None
+
+
+class Sample(Message):
+    load: float
+    free_bytes: int
+    steps: list[StepSample] = []
+    gpus: dict[int, GpuSample] = {}
+
+
 class Examine(Message):
     uids: list[int]
 
@@ -191,7 +210,7 @@ StepOrder = Launch | Signal | Stop | Timing | Forget | Packet
 Order = (
     StepOrder | Vacate | Joined | Configure | Welcome | Admitted | Revoked | Examine | Data | Credit
 )
-Report = Inventory | Exited | Condition | Packet | Join | Examined | Open | Data | Credit
+Report = Inventory | Exited | Condition | Sample | Packet | Join | Examined | Open | Data | Credit
 
 
 class Orders(Struct, array_like=True):

@@ -12,6 +12,8 @@ from rota.model.membership import Invitation, Member
 from rota.model.node import Node
 from rota.model.reservation import Reservation
 from rota.model.spec import Value
+from rota.model.tokens import ApiToken
+from rota.model.usage import Usage
 
 
 class QueueState(Value, frozen=True):
@@ -30,6 +32,7 @@ NAMED_TABLES = {
     "spent": Spent,
     "reservations": Reservation,
     "gangs": Gang,
+    "tokens": ApiToken,
 }
 
 
@@ -67,6 +70,8 @@ class Changes:
     spent: dict[ScopeId, Spent | None] = field(default_factory=dict)
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
     gangs: dict[str, Gang | None] = field(default_factory=dict)
+    tokens: dict[str, ApiToken | None] = field(default_factory=dict)
+    usage: dict[int, Usage] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
 
     @property

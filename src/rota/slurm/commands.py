@@ -6,11 +6,13 @@ from rota.slurm.salloc import SALLOC
 from rota.slurm.sbatch import SBATCH
 from rota.slurm.scancel import SCANCEL
 from rota.slurm.scontrol import SCONTROL
+from rota.slurm.seff import SEFF
 from rota.slurm.sinfo import SINFO
 from rota.slurm.sprio import SPRIO
 from rota.slurm.squeue import SQUEUE
 from rota.slurm.srun import SRUN
 from rota.slurm.sshare import SSHARE
+from rota.slurm.sstat import SSTAT
 
 SLURM_COMMANDS = [
     SBATCH,
@@ -24,4 +26,6 @@ SLURM_COMMANDS = [
     SACCTMGR,
     SSHARE,
     SPRIO,
+    SSTAT,
+    SEFF,
 ]

@@ -106,13 +106,15 @@ def _node(listing: Listing, host: Host) -> Record:
     by = f" [{drain.user}@{listing.clock.show(drain.at)}]" if drain else ""
     return [
         f"NodeName={host.name} Arch={machine.architecture} CoresPerSocket={machine.cpus} ",
-        f"CPUAlloc={cpus} CPUEfctv={machine.cpus} CPUTot={machine.cpus} CPULoad=N/A",
+        f"CPUAlloc={cpus} CPUEfctv={machine.cpus} CPUTot={machine.cpus} "
+        f"CPULoad={sinfo.load(listing, host)}",
         f"AvailableFeatures={sinfo.features(host)}",
         f"ActiveFeatures={sinfo.features(host)}",
         f"Gres={sinfo.gres(host)}",
         f"NodeAddr={machine.hostname} NodeHostName={machine.hostname} Version={SLURM_VERSION}",
         f"OS={machine.system}",
-        f"RealMemory={machine.memory_mb} AllocMem={memory_mb} FreeMem=N/A Sockets=1 Boards=1",
+        f"RealMemory={machine.memory_mb} AllocMem={memory_mb} "
+        f"FreeMem={sinfo.free_memory_mb(listing, host)} Sockets=1 Boards=1",
         f"State={sinfo.flagged_state(host)} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A "
         "MCS_label=N/A",
         f"Partitions={','.join(queues)} ",

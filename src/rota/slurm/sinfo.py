@@ -59,6 +59,16 @@ def booked_memory_mb(host: Host) -> int:
     return sum(share.memory_mb for share in host.shares.values())
 
 
+def load(listing: Listing, host: Host) -> str:
+    sample = listing.call.service.meter.node(host.name)
+    return f"{sample.load:.2f}" if sample else "N/A"
+
+
+def free_memory_mb(listing: Listing, host: Host) -> int | str:
+    sample = listing.call.service.meter.node(host.name)
+    return min(sample.free_bytes >> 20, host.node.machine.memory_mb) if sample else "N/A"
+
+
 def outage(host: Host) -> str:
     """Why the node takes no work, if it does not."""
     if host.node.drain:
@@ -176,6 +186,10 @@ COLUMNS = Columns[Group](
     Column("s", "Size", "JOB_SIZE", lambda g: f"1-{g.config.max_nodes or 'infinite'}"),
     _each("b", "Features_act", "ACTIVE_FEATURES", features),
     _each("f", "Features", "AVAIL_FEATURES", features),
+    Column("e", "FreeMem", "FREE_MEM",
+           lambda g: free_memory_mb(g.listing, g.hosts[0]) if g.hosts else "N/A"),
+    Column("O", "CPUsLoad", "CPU_LOAD",
+           lambda g: load(g.listing, g.hosts[0]) if g.hosts else "N/A"),
     Column("H", "TimeStamp", "TIMESTAMP", _drained_at),
     Column("l", "Time", "TIMELIMIT",
            lambda g: short_duration(g.config.max_time or None, "infinite")),
@@ -197,10 +211,10 @@ COLUMNS = Columns[Group](
     _each("", "AllocMem", "ALLOCMEM", booked_memory_mb),
     _each("", "GresUsed", "GRES_USED", lambda h: gres(h, h.booked_gpus())),
     *constants(f"""
-        B/MaxCPUsPerNode:MAX_CPUS_PER_NODE=UNLIMITED d/Disk:TMP_DISK=0 e/FreeMem:FREE_MEM=N/A
+        B/MaxCPUsPerNode:MAX_CPUS_PER_NODE=UNLIMITED d/Disk:TMP_DISK=0
         g/Groups:GROUPS=all h/OverSubscribe:OVERSUBSCRIBE=NO
         I/PriorityJobFactor:PRIO_JOB_FACTOR=1
-        M/PreemptMode:PREEMPT_MODE=OFF O/CPUsLoad:CPU_LOAD=N/A p/PriorityTier:PRIO_TIER=1
+        M/PreemptMode:PREEMPT_MODE=OFF p/PriorityTier:PRIO_TIER=1
         r/Root:ROOT=no S/AllocNodes:ALLOCNODES=all
         v/Version:VERSION={SLURM_VERSION} V/Cluster:CLUSTER=N/A w/Weight:WEIGHT=1
         X/Sockets:SOCKETS=1 Z/Threads:THREADS=1 Comment:COMMENT=(null) Extra:EXTRA=(null)

@@ -113,6 +113,8 @@ class Store:
                 "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
                 [(job, sequence, *rest) for sequence, (job, *rest) in events],
             )
+            for job_id, usage in changes.usage.items():
+                db.execute("REPLACE INTO usage VALUES (?, ?)", (job_id, encode(usage)))
             for table, records in changes.named.items():
                 for key, record in records.items():
                     name = key if isinstance(key, str) else "/".join(map(str, key))

@@ -42,6 +42,8 @@ class Run:
             "mark": order["mark"],
             "groups": self.confinement.groups,
             "boot": shepherd.boot_id,
+            "shepherd": os.getpid(),
+            "reaped_before_s": sum(os.times()[2:4]),
             "began": time.clock_gettime(time.CLOCK_BOOTTIME),
         }
         self.streams = Streams(

@@ -1,0 +1,1 @@
+"""Which jobs waste the cluster: reading clusters, judging jobs, and showing both."""

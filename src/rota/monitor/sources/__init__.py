@@ -1,0 +1,1 @@
+"""The kinds of cluster that can be watched. Each gives the same rows."""
