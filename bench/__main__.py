@@ -6,7 +6,17 @@ from importlib import import_module
 
 from bench.peers import SLURM_PEER
 
-BENCHMARKS = ("throughput", "latency", "steps", "scale", "planning", "replay", "limits", "shares")
+BENCHMARKS = (
+    "throughput",
+    "latency",
+    "steps",
+    "scale",
+    "planning",
+    "replay",
+    "limits",
+    "shares",
+    "monitor",
+)
 
 if __name__ == "__main__":
     names = sys.argv[1:] or BENCHMARKS

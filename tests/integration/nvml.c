@@ -2,6 +2,7 @@
  *
  * NVML_STAND_IN names a folder. A file there named after a device's number holds the pid of a
  * process that is using it; N.gone and N.hung put it out of order.
+ * N.use holds how busy it is, in percent; without that file, it will not say.
  * The folder is also part of each UUID, which keeps tests apart.
  */
 #include <stdio.h>
@@ -9,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, COUNT = 3 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, COUNT = 3 };
 
 typedef struct { int number; unsigned bus; const char *name; } Device;
 typedef struct {
@@ -74,5 +75,19 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Device *device, unsigned *count, Pro
     if (file) fclose(file);
     if (*count > room) return INSUFFICIENT_SIZE;
     if (*count) processes[0] = (Process){.pid = pid};
+    return SUCCESS;
+}
+
+int nvmlDeviceGetUtilizationRates(Device *device, unsigned rates[2]) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%d.use", getenv("NVML_STAND_IN"), device->number);
+    FILE *file = fopen(path, "r");
+    int is_known = file && fscanf(file, "%u", &rates[0]) == 1;
+    if (file) fclose(file);
+    return is_known ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetMemoryInfo(Device *device, unsigned long long total_free_used[3]) {
+    total_free_used[2] = 1ULL << 30;
     return SUCCESS;
 }

@@ -133,3 +133,23 @@ def test_a_process_that_cannot_be_killed_keeps_only_its_gpu(mine, tmp_path):
     finally:
         (frozen / "freezer.state").write_text("THAWED")
         cgroups.remove(frozen)
+
+
+def test_gpu_use_is_sampled_and_an_unused_gpu_is_reported(mine, tmp_path):
+    (tmp_path / "1.use").write_text("80")
+    (tmp_path / "2.use").write_text("0")
+    mine.up("--cpus=8")
+    half, mute = mine.submit(SHOW, "--gpus=a100:2"), mine.submit(SHOW, "--gpus=t4:1")
+
+    def uses():
+        rows = [row for row in mine.json("top") if row["cpu_efficiency"] is not None]
+        return {int(row["id"]): row["gpu_percent"] for row in rows}
+
+    eventually(lambda: uses() == {half: 40, mute: None})
+    warnings = mine.json("warn", "--min-age=0s")
+    assert [int(row["id"]) for row in warnings if "unused_gpus" in row["problems"]] == [half]
+    report = mine.json("report", half)
+    assert (report["gpu_percent"], report["gpu_memory_peak_bytes"]) == (40, 2**30)
+    assert report["advice"] == ["#SBATCH --gpus=a100:1  # it used 1 of 2 GPUs"]
+    (tmp_path / "1.hung").touch()
+    eventually(lambda: uses() == {half: None, mute: None})
