@@ -11,7 +11,7 @@ demo: $(VENV)/.rota
 test: $(VENV)/.dev
 	$(PYTEST) --ignore=tests/integration --ignore=tests/long
 
-test-integration: $(VENV)/.dev
+test-integration: $(VENV)/.dev $(VENV)/kubernetes
 	$(PYTEST) tests/integration
 
 test-long: $(VENV)/.dev
@@ -27,8 +27,13 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench $(VENV)/kubernetes
 	$(BIN)/python -m bench $(ONLY)
+
+# Without micromamba, the tests that need these are skipped.
+$(VENV)/kubernetes: | $(BIN)/pip
+	! command -v micromamba >/dev/null || micromamba create --quiet --yes --prefix $(abspath $@) \
+		--channel conda-forge kubernetes-server=1.34 kubernetes-client=1.34 etcd
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

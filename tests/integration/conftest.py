@@ -28,7 +28,7 @@ def system_rota():
         os.chmod(folder, 0o755)
         subprocess.run([SYSTEM_PYTHON, "-m", "venv", folder], check=True)
         pip = f"{folder}/bin/pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt"
-        subprocess.run([*pip, ROOT], check=True)
+        subprocess.run([*pip, f"{ROOT}[all]"], check=True)
         yield f"{folder}/bin/rota"
 
 

@@ -22,6 +22,7 @@ def test_mpich_forms_one_world_under_srun_and_mpiexec(network):
     cluster = build(network, "mpich")
     assert cluster.ok("srun", "-n2", "./world") == "world of 2, sum 1\n"
     assert cluster.ok("srun", "-N3", "-n5", "./world") == "world of 5, sum 10\n"
+    assert cluster.ok("srun", "./world", ":", "-N2", "./world") == "world of 3, sum 3\n"
     assert cluster.run("srun", "-N3", "./world", "abort").returncode != 0
     assert cluster.ok("salloc", "-N2", "-n4", "mpiexec.mpich", "./world") == "world of 4, sum 6\n"
     cluster.ok("sbatch", "-W", "-N3", "-o", "out", "--wrap", "mpiexec.mpich ./world")

@@ -86,6 +86,7 @@ def test_a_reservation_keeps_its_node_for_its_users(fresh):
     fresh.up("--nodes=2", "--cpus=1")
     create = "scontrol", "create", "reservation", "Duration=10", "NodeCnt=1", f"Users={ME}"
     assert fresh.ok(*create) == "Reservation created: resv_1\n"
+    assert fresh.ok("sinfo", "-hNo", "%N %t") == "n1 resv\nn2 idle\n"
     outside = fresh.submit("true", "-N2")
     assert "resv_1 has n1" in fresh.json("why", outside)["explanation"]
     assert fresh.finish(fresh.submit("true", "--reservation=resv_1"))["nodes"] == ["n1"]

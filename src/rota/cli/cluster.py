@@ -93,6 +93,8 @@ def announce(call: Call, args: Arguments, home: Path, status: Status) -> None:
     for name, node in status.get("nodes", {}).items():
         if node["fault"]:
             call.warn(f"rota: node {name} takes no work: {node['fault']}")
+    if problem := status.get("kubernetes"):
+        call.warn(f"rota: Kubernetes cannot be used yet: {problem}")
     if advice := boot.logout_advice():
         call.warn(f"rota: {advice}")
 
@@ -155,8 +157,13 @@ async def status(call: Call, args: Arguments) -> None:
         call.say(*(f"Agent       pid {agent['pid']}, node {agent['node']}" for agent in agents))
         with suppress(OSError, Refused):
             found = json.loads(ask_controller(home, "_describe", timeout_s=5))
-            absent = [name for name, node in found["nodes"].items() if not node["pid"]]
+            absent = [
+                name
+                for name, node in found["nodes"].items()
+                if node["has_agent"] and not node["pid"]
+            ]
             call.say(*(f"Agent       none for node {name}; `rota up` starts it" for name in absent))
+            call.say(*[f"Kubernetes  {found['kubernetes']}"] * bool(found["kubernetes"]))
             call.say(f"Resources   {_summary(found)}")
             call.say(f"Jobs        {found['running']} running, {found['pending']} pending")
     if not controller and not (agents and read_membership(home)):

@@ -85,8 +85,10 @@ def _inspect(call: Call) -> Iterator[Finding]:
                 "cgroups",
                 f"it has no cgroup control of {', '.join(missing)}, so jobs are not held to those",
             )
+    if service.kubernetes and service.kubernetes.problem:
+        yield "kubernetes", "connection", service.kubernetes.problem
     for name, host in service.cluster.hosts.named.items():
-        if not host.online:
+        if not host.online and not host.node.machine.runs_pods:
             yield name, "connection", "its agent is not connected; run `rota up` there"
         elif host.health.fault:
             yield name, "health", host.health.fault

@@ -129,7 +129,7 @@ async def agent(call: Call, args: Arguments) -> None:
     address = _begin(daemon, is_shared)
     machine = _describe(daemon, name, settings, membership)
     # Only on a large or a login node: jobs start fastest when their limits are the same as ours.
-    _allow_open_files(max(_USUAL_OPEN_FILES, 4 * machine.cpus) if machine.cpus else 2**16)
+    _allow_open_files(max(_USUAL_OPEN_FILES, 4 * int(machine.cpus)) if machine.cpus else 2**16)
     stopping = asyncio.Event()
     _stop_on_signal(stopping)
     agent = Agent(machine, daemon.folder, membership)

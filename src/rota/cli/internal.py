@@ -28,20 +28,23 @@ async def _describe(call: Call, _args: Arguments) -> None:
             "memory_mb": host.node.machine.memory_mb,
             "gpus": len(host.node.machine.gpus),
             "fault": host.health.fault,
+            "has_agent": not host.node.machine.runs_pods,
         }
         for name, host in service.cluster.hosts.named.items()
     }
     running = sum(job.state in ACTIVE for job in jobs)
     pending = sum(len(job.indexes or "1") for job in jobs if job.state is State.PENDING)
-    print_object(
-        call, {"pid": os.getpid(), "nodes": described, "running": running, "pending": pending}
-    )
+    counts = {"running": running, "pending": pending}
+    problem = service.kubernetes and service.kubernetes.problem
+    print_object(call, {"pid": os.getpid(), "nodes": described, "kubernetes": problem} | counts)
 
 
 async def _resume(call: Call, _args: Arguments) -> None:
     call.require_admin("start the cluster")
     call.service.paused = False
     await call.service.reload()
+    if call.service.kubernetes:
+        await call.service.kubernetes.await_news()
     await call.service.change(lambda _: None)
 
 
@@ -51,7 +54,9 @@ async def _quiesce(call: Call, args: Arguments) -> None:
     service = call.service
 
     def stop(cluster: Cluster) -> list[int]:
-        running = [job for job in cluster.jobs.values() if job.state in ACTIVE]
+        # Users' pods go on without their scheduler.
+        jobs = [job for job in cluster.jobs.values() if not job.spec.pod]
+        running = [job for job in jobs if job.state in ACTIVE]
         if "cancel" not in args and (
             unfinished := [j for j in running if j.state is State.RUNNING]
         ):
@@ -59,7 +64,7 @@ async def _quiesce(call: Call, args: Arguments) -> None:
             problem = f"{counted(len(unfinished), 'job')} still running ({ids})"
             raise Refused(problem, "wait, or use `rota down --cancel`")
         # A waiting srun cannot outlast its cluster; waiting batch jobs are kept.
-        for job in list(cluster.jobs.values()):
+        for job in jobs:
             if job.state is State.RUNNING or (
                 job.state in LIVE and not (job.spec.is_batch or job.spec.is_detached)
             ):

@@ -56,7 +56,7 @@ async def look_up(call: Call, selectors: list[Selector]) -> list[Job]:
 
 
 def describe(row: Facts) -> dict[str, Any]:
-    job, (cpus, memory_mb, gpus) = row.job, row.resources
+    job, (cpus, memory_mb, gpus) = row.job, row.exact_resources
     gang = job.spec.gang and row.listing.cluster.gangs.by_id.get(job.spec.gang[0])
     has_exited = job.state not in LIVE and row.run is not None
     return {
@@ -77,7 +77,7 @@ def describe(row: Facts) -> dict[str, Any]:
         "detail": row.reason.detail,
         "nodes": [share.node for share in row.shares],
         "housekeeping_nodes": row.listing.housekeeping.get(job.id, []),
-        "cpus": cpus,
+        "cpus": round(cpus, 3),
         "memory_bytes": memory_mb * 2**20,
         "gpus": gpus,
         "submit_time": job.submitted_at,
@@ -115,7 +115,7 @@ def note(row: Facts) -> str:
 
 
 def _cells(row: Facts) -> tuple[object, ...]:
-    cpus, memory_mb, gpus = row.resources
+    cpus, memory_mb, gpus = row.exact_resources
     used = format_duration(row.elapsed_s) if row.run else "-"
     if row.spec.time_limit_s and row.job.state in LIVE:
         used += f"/{format_duration(row.spec.time_limit_s)}"
@@ -128,7 +128,7 @@ def _cells(row: Facts) -> tuple[object, ...]:
         row.queue,
         row.job.state,
         used,
-        cpus,
+        round(cpus, 3),
         memory,
         gpus or "-",
         where,

@@ -100,11 +100,12 @@ def bring_up(home: Path, settings: Settings) -> Status:
     try:
         if membership:
             return _start_member(home, membership.name, membership.address)
-        status = _start_cluster(home, settings.node_names)
+        _start_cluster(home, settings.node_names)
     except Refused:
         write_settings(home, before)
         raise
     ask_controller(home, "_resume")
+    status: Status = json.loads(ask_controller(home, "_describe"))
     return status
 
 

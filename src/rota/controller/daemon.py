@@ -23,6 +23,7 @@ async def _reload(service: Service) -> None:
 async def serve(
     service: Service, local_address: str, public_address: str | None, dispatch: Dispatch
 ) -> None:
+    await service.follow_kubernetes(service.config.kubernetes)
     service.agents.listen(local_address, public_address, dispatch)
     server = await listen(
         service.home, SOCKET, lambda: Connection(service, dispatch), service.multi_user
@@ -35,6 +36,7 @@ async def serve(
     service.post(lambda _: None)  # The first turn, for whatever came due meanwhile.
     await service.stopping.wait()
     server.close()
+    await service.follow_kubernetes(None)
     service.agents.close()
     service.meter.save()
     service.store.close()

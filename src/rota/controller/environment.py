@@ -60,7 +60,7 @@ def of_job(cluster_name: str, job: Job, run: Run, share: Share) -> Variables:
         "SLURM_GPUS_PER_TASK": request.gpus_per_task,
         "SLURM_JOBID": job.id,
         "SLURM_JOB_ACCOUNT": spec.account or spec.user,
-        "SLURM_JOB_CPUS_PER_NODE": _repeats([each.cpus for each in run.shares]),
+        "SLURM_JOB_CPUS_PER_NODE": _repeats([int(each.cpus) for each in run.shares]),
         "SLURM_JOB_GID": spec.gid,
         "SLURM_JOB_GPUS": _listed(share.gpus) or None,
         "SLURM_JOB_ID": job.id,

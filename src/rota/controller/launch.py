@@ -129,7 +129,7 @@ class Launcher:
             kill_after_s=int(cluster.config.cluster.kill_after),
             gpus=share.gpus,
             gpu_locks=tuple(gpu.uuid for gpu in devices if gpu.uuid and gpu.index in share.gpus),
-            tenant=Tenant(spec.uid, spec.gid, whole.cpus, whole.memory_mb, not has_tmp)
+            tenant=Tenant(spec.uid, spec.gid, int(whole.cpus), whole.memory_mb, not has_tmp)
             if is_tenant
             else None,
             world=(step.world or tuple(each.tasks for each in step.shares)) * program.serves_pmi,

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rota.controller.agents import Agents
 from rota.controller.configuration import read_config
@@ -22,7 +22,7 @@ from rota.controller.meter import Meter
 from rota.controller.notify import notify
 from rota.engine import control, turn
 from rota.engine.cluster import Cluster, Output
-from rota.model.config import Config
+from rota.model.config import Config, KubernetesConfig
 from rota.model.dependency import Dependency, Kind
 from rota.model.errors import Code, Refused
 from rota.model.hostlist import natural_order
@@ -31,6 +31,9 @@ from rota.store.history import History
 from rota.store.lookups import Lookups
 from rota.store.store import Deposed, Store
 from rota.wire.tasks import Tasks
+
+if TYPE_CHECKING:
+    from rota.kube.bridge import Bridge
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +64,9 @@ class Service:
         self.store, self.history = Store(store_path), History(store_path)
         self.generation = 0  # Counts changes to the state.
         self.cluster = self._load()
-        self.agents = Agents(self, Launcher(self.store, multi_user))
+        self.launcher = Launcher(self.store, multi_user)
+        self.agents = Agents(self, self.launcher)
+        self.kubernetes: Bridge | None = None
         self.forecasts = Forecasts(self)
         self.lookups = Lookups(store_path)
         self.meter = Meter(self)
@@ -127,12 +132,31 @@ class Service:
         """
         config, names = read_config(self.home), list(self.cluster.hosts.named)
         if config != self.config or names != sorted(names, key=natural_order):
+            await self.follow_kubernetes(config.kubernetes)
             self.config, old = config, self.cluster
             self.cluster = self._load()
             self.cluster.inherit(old)
             self.agents.reconfigure()
+            if self.kubernetes:
+                self.kubernetes.resync()
             log.info("the configuration was reloaded")
             await self.change(lambda _: None)
+
+    async def follow_kubernetes(self, config: KubernetesConfig | None) -> None:
+        old = self.kubernetes
+        if config == (old and old.config):
+            return
+        self.kubernetes = None
+        if config:
+            try:
+                from rota.kube.bridge import Bridge
+            except ModuleNotFoundError:
+                raise Refused(
+                    "[kubernetes] needs more packages", "pip install 'rota[kubernetes]'"
+                ) from None
+            self.kubernetes = Bridge(self, config)
+        if old:
+            await old.close()
 
     def _enqueue(self, change: Change) -> None:
         if not self._changes:
@@ -150,6 +174,8 @@ class Service:
                 if (error := self._attempt([change], start_jobs=False)) and change.reply:
                     _settle(change.reply, _as_refusal(error))
             self._loop.call_later(_RECOVERY_PAUSE_S, self.agents.welcome)
+            if self.kubernetes:
+                self._loop.call_later(_RECOVERY_PAUSE_S, self.kubernetes.resync)
         elif self.paused or self.cluster.scheduler.is_settled:
             self._effort = _EFFORT_PER_TURN
         else:
@@ -196,6 +222,8 @@ class Service:
 
     def _publish(self, output: Output) -> None:
         self.agents.carry_out(output.effects)
+        if self.kubernetes:
+            self.kubernetes.publish(output)
         self.meter.note(output.changes)
         for notice in output.notices:
             notify(self.config.cluster.notify, notice)

@@ -18,7 +18,11 @@ async def watch_for_silence(service: "Service") -> None:
         await asyncio.sleep(period_s)
         config, hosts = service.config.cluster, service.cluster.hosts.named
         heard, service.agents.heard = service.agents.heard, set()
-        silences = {name: silences.get(name, 0) + period_s for name in hosts.keys() - heard}
+        silences = {
+            name: silences.get(name, 0) + period_s
+            for name in hosts.keys() - heard
+            if not hosts[name].node.machine.runs_pods
+        }
         for name in heard & hosts.keys():
             if hosts[name].is_lost:
                 service.agents.welcome(name)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from rota.engine import dependencies, gate, reservations
 from rota.engine.cluster import Cluster
 from rota.engine.queues import Breach, refuse
-from rota.engine.scheduling.shape import Shape
-from rota.model import constraint, hostlist
+from rota.engine.shortfall import shortfall
+from rota.model import constraint, hostlist, pods
 from rota.model.dependency import Dependency
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
@@ -93,6 +93,8 @@ def _admit_together(cluster: Cluster, specs: list[Spec]) -> list[Spec]:
         raise Refused("all its parts must be in the same reservation, or in none")
     terms = cluster.queues.together(specs)
     bundle, where = terms.shapes[0], " and ".join(sorted({repr(s.queues[0]) for s in specs}))
+    if terms.breach:
+        raise refuse(terms.breach)
     if not bundle.could_run:
         cpus, memory_mb, gpus = bundle.total
         sizes = counted(cpus, "CPU"), f"{format_memory(memory_mb)} of memory", counted(gpus, "GPU")
@@ -131,6 +133,14 @@ def check_queue_name(cluster: Cluster, name: str) -> None:
 def admit(cluster: Cluster, spec: Spec, tasks: int = 1, was: Spec | None = None) -> Spec:
     """The spec with its account, its QOS, and only those of its queues that could run it."""
     accounts = cluster.ledger.accounts
+    if spec.pod:
+        return _admit_pod(cluster, spec, tasks)
+    if (
+        spec.image
+        or spec.request.pod
+        or pods.QUEUE in (spec.queues or [cluster.config.default_queue])
+    ):
+        spec = _in_container(cluster, spec)
     if accounts.has_accounts or accounts.has_qos:  # Their names are of either case.
         spec = replace(
             spec, account=spec.account and spec.account.lower(), qos=spec.qos and spec.qos.lower()
@@ -147,6 +157,32 @@ def admit(cluster: Cluster, spec: Spec, tasks: int = 1, was: Spec | None = None)
     account = standing.account if accounts.has_accounts else spec.account
     qos = standing.qos.name if accounts.has_qos else spec.qos
     return replace(spec, queues=able, account=account, qos=qos)
+
+
+def _admit_pod(cluster: Cluster, spec: Spec, tasks: int) -> Spec:
+    """One that does not fit yet is accepted, since Kubernetes's nodes come and go."""
+    if not cluster.queues.states[pods.QUEUE].enabled:
+        raise Refused(f"the queue {pods.QUEUE!r} is not accepting jobs", code=Code.QUEUE_CLOSED)
+    accounts = cluster.ledger.accounts
+    if cluster.config.accounting.require_association and not accounts.account(spec.account):
+        raise Refused(f"there is no account for the namespace {spec.account!r}", code=Code.ACCOUNT)
+    if breach := gate.too_many(cluster.ledger.standing(spec, pods.QUEUE), tasks, cluster.now, None):
+        raise refuse(breach)
+    return spec
+
+
+def _in_container(cluster: Cluster, spec: Spec) -> Spec:
+    if not cluster.config.kubernetes:
+        if spec.image:
+            raise Refused("--container-image needs a [kubernetes] section in rota.toml")
+        return spec
+    if not (spec.is_placeholder or (spec.image and spec.is_batch)):
+        problem = "only batch jobs with --container-image run on Kubernetes"
+        raise Refused(problem, "give that to sbatch, or choose another queue", Code.NEVER_FITS)
+    asked = spec.request
+    has_gpus = bool(asked.gpus or asked.gpus_per_node or asked.gpus_per_task)
+    pod = pods.PodRequest(rules=pods.Rules(tolerations=(pods.FOR_GPUS,) * has_gpus))
+    return replace(spec, queues=spec.queues or (pods.QUEUE,), request=replace(asked, pod=pod))
 
 
 def running_limit(cluster: Cluster, spec: Spec, queue: str) -> int | None:
@@ -200,53 +236,10 @@ def _refusal(
             problem = f"the reservation {name!r} is not for {spec.user} in {standing.account!r}"
             return Refused(problem, code=Code.RESERVATION_DENIED)
     if not any(shape.could_run for shape in terms.shapes):
-        return refuse(Breach("", _shortfall(cluster, spec, terms.shapes[0], queue)))
+        return refuse(Breach("", shortfall(cluster, spec, terms.shapes[0], queue)))
     breach = terms.breach
     if standing.caps and not breach:
         counted = ledger.standing(was, *was.queues) if was else None
         breach = gate.too_many(standing, tasks, cluster.now, counted)
         breach = breach or gate.breach(standing, terms, cluster.now)
     return breach and refuse(breach)
-
-
-def _shortfall(cluster: Cluster, spec: Spec, shape: Shape, queue: str) -> str:
-    request, in_queue = shape.request, cluster.queues.nodes[queue]
-    kinds = cluster.queues.kinds(queue)
-    if not kinds:
-        return f"{queue!r} has no nodes"
-    if name := request.reservation:
-        names = hostlist.compress(cluster.reservations[name].nodes)
-        return f"the reservation {name!r} has only {names}, which cannot hold that in {queue!r}"
-    barred = cluster.hosts.barred_to(spec.uid)
-    if shape.required & barred or not in_queue & ~barred:
-        names = hostlist.compress(host.name for host in cluster.hosts.among(in_queue & barred))
-        return f"{names} will not run jobs of {spec.user}"
-    if shape.required & ~in_queue:
-        return f"you asked for nodes that are not in {queue!r}"
-    gpu = f"{request.gpu_type} GPU" if request.gpu_type else "GPU"
-    gpus = {kind: kind.gpus_of(request.gpu_type) for kind in kinds}
-    if request.gpu_type and not any(gpus.values()):
-        types = ", ".join(sorted({t for kind in kinds for t in kind.gpu_types if t})) or "none"
-        return f"you asked for {gpu}s, but the GPU types in {queue!r} are: {types}"
-
-    asked = shape.demand(min(kinds, key=lambda kind: kind.cpus), shape.least)
-    total_cpus = sum(kind.cpus * count for kind, count in kinds.items())
-    total_gpus = sum(gpus[kind] * count for kind, count in kinds.items())
-    all_cpus = 0 if request.overcommit else shape.tasks * (request.cpus_per_task or 1)
-    in_all, on_one = f", but {queue!r} has", f" on one node, but nodes in {queue!r} have at most"
-    for wanted, limit, noun, where in (
-        (request.gpus or 0, total_gpus, gpu, in_all),
-        (shape.min_nodes, in_queue.bit_count(), "node", in_all),
-        (all_cpus if shape.tasks > 1 else 0, total_cpus, "CPU", in_all),
-        (asked.gpus, max(gpus.values()), gpu, on_one),
-        (asked.cpus, max(kind.cpus for kind in kinds), "CPU", on_one),
-    ):
-        if wanted > limit:
-            return f"you asked for {counted(wanted, noun)}{where} {limit}"
-    if asked.memory_mb > (most_mb := max(kind.memory_mb for kind in kinds)):
-        memory, most = format_memory(asked.memory_mb), format_memory(most_mb)
-        return f"you asked for {memory} of memory{on_one} {most}"
-    return (
-        f"you asked for {counted(shape.tasks, 'task')} on {counted(shape.min_nodes, 'node')}, but "
-        f"the nodes that it may use in {queue!r} cannot hold that with its CPUs, memory and GPUs"
-    )

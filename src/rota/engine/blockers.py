@@ -11,7 +11,7 @@ from rota.engine.hosts import Promised
 from rota.engine.scheduling.plan import Plan
 from rota.engine.scheduling.shape import Shape
 from rota.engine.scheduling.timeline import FOREVER
-from rota.engine.scheduling.vectors import CPU, GPU, GUARDS, MEMORY, amount, fits, members
+from rota.engine.scheduling.vectors import CPU, GPU, GUARDS, MEMORY, ONE_CPU, amount, fits, members
 from rota.model import hostlist
 from rota.model.dependency import Kind, Verdict
 from rota.model.job import ACTIVE, Job, StepId
@@ -20,7 +20,7 @@ from rota.model.units import counted, format_memory
 _DESCRIBE: dict[int, Callable[[int], str]] = {
     GPU: lambda count: counted(count, "GPU"),
     MEMORY: lambda megabytes: f"{format_memory(megabytes) if megabytes else 'no'} memory",
-    CPU: lambda thousandths: counted(thousandths // 1000, "CPU"),
+    CPU: lambda millionths: counted(millionths // 1000 * 1000 / ONE_CPU, "CPU"),
 }
 
 

@@ -36,7 +36,7 @@ def check_health(cluster: Cluster) -> None:
         return
     cluster.next_health_check_at = cluster.now + max(1, config.interval)
     busy = {node for c in cluster.chores.values() if not c.id.job for node in c.active}
-    hosts = cluster.hosts.named.values()
+    hosts = (host for host in cluster.hosts.named.values() if not host.node.machine.runs_pods)
     nodes = [h.name for h in hosts if h.responds and not h.node.drain and h.name not in busy]
     if nodes:
         serial = int(cluster.now * 1000)

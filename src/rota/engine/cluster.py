@@ -68,7 +68,7 @@ class Cluster:
         self.keyed: dict[bytes, int] = {}
         self.families: dict[int, Family] = {}
         self.ledger = Ledger(config, self.hosts, snapshot.definitions, snapshot.spent)
-        self.reservations, self.reservations_seen_at = dict(snapshot.reservations), now
+        self.reservations, self.reservations_seen_at = dict(snapshot.reservations), 0.0
         self.queues = Queues(config, self.hosts, self.ledger, snapshot.queues, self.reservations)
         self.scheduler = Scheduler(self.hosts.timeline, config.queues)
         self.crews: dict[int, dict[int, Job]] = {}  # live jobs, by their leader
@@ -185,7 +185,9 @@ class Cluster:
 
     def send(self, node: str, effect: Effect) -> None:
         # What an absent node misses follows from its inventory when it returns.
-        if self.hosts.named[node].online:
+        # Kubernetes's nodes have no agent, and are kept in line with the jobs' records instead.
+        host = self.hosts.named[node]
+        if host.online and not host.node.machine.runs_pods:
             self.output.effects.append((node, effect))
 
     def _index(self, job: Job) -> None:

@@ -120,6 +120,8 @@ def signal_step(cluster: Cluster, step: Step, number: int, to_children: bool = T
 
 def _require_reachable(cluster: Cluster, step: Step) -> None:
     for share in step.shares:
+        if cluster.hosts.named[share.node].node.machine.runs_pods:
+            raise Refused("a pod can only be cancelled, and takes no other signal")
         if not cluster.hosts.named[share.node].online:
             raise Refused(f"node {share.node} is not responding", "try again when it is back")
 
@@ -164,8 +166,15 @@ def update(
     reorders = priority is not None or "nice" in changes
     is_pending_only = dependency or reorders or changes.keys() & _PENDING_ONLY
     (require_pending if is_pending_only else require_live)(job)
-    if (job.leader or job.spec.gang) and changes.keys() & {"request", "queues", "account", "qos"}:
+    if (job.leader or job.spec.gang or job.spec.pod) and changes.keys() & {
+        "request",
+        "queues",
+        "account",
+        "qos",
+    }:
         raise Refused(f"job {job.label} is planned with others, so it must keep its resources")
+    if job.spec.pod and changes.keys() & {"name", "time_limit_s"}:
+        raise Refused(f"job {job.label} is a pod, which has its own name and deadline")
     spec = replace(job.spec, **changes)
     if job.run and "time_limit_s" in changes:
         limit_s = admission.running_limit(cluster, spec, job.run.queue)

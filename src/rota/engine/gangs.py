@@ -19,6 +19,7 @@ from rota.model.gang import DEFAULT_CLAIM_S, MAX_PLACEHOLDERS, Gang, GangState, 
 from rota.model.job import Job, State
 from rota.model.units import counted, format_duration
 
+FAILED = "GangSchedulingFailed"
 _KEPT_S = 86400  # once it has no jobs
 
 
@@ -41,9 +42,7 @@ def create(
     is_hard: bool = False,
     timeout_s: int | None = None,
     key: bytes = b"",
-    held: bool = False,
 ) -> Gang:
-    """While it is `held`, its placeholders are not planned."""
     if old := cluster.gangs.named.get((groups[0].spec.user, name)):
         if key and old.key == key:
             return old
@@ -57,7 +56,7 @@ def create(
     for group in groups:
         marks = {"name": f"{name}:{group.name}", "gang": (cluster.next_id, group.name)}
         specs += [replace(group.spec, is_placeholder=True, is_detached=True, **marks)] * group.size
-    leader = admission.submit(cluster, specs[0], followers=specs[1:], held=held)
+    leader = admission.submit(cluster, specs[0], followers=specs[1:])
     placeholders = list(cluster.crews[leader.id].values())
     admitted = {job.spec.gang[1]: job.spec for job in placeholders if job.spec.gang}
     groups = tuple(replace(group, spec=admitted[group.name]) for group in groups)
@@ -70,6 +69,17 @@ def create(
     _become(
         cluster, gang, GangState.RESERVING, "CreatingPlaceholders", counted(size, "placeholder")
     )
+    return gang
+
+
+def create_expired(
+    cluster: Cluster, name: str, groups: Sequence[Group], is_hard: bool, why: str
+) -> Gang:
+    """One whose timeout passed while it was being refused."""
+    if old := cluster.gangs.named.get((groups[0].spec.user, name)):
+        _forget(cluster, old)
+    cluster.gangs.put(gang := Gang(cluster.new_id(), name, tuple(groups), cluster.now, is_hard))
+    give_up(cluster, gang, "PlaceholderTimeOut", why)
     return gang
 
 
@@ -106,21 +116,27 @@ def give_up(cluster: Cluster, gang: Gang, event: str, detail: str) -> None:
     """A soft gang's members go on as ordinary jobs, and a hard one's fail."""
     _tell(cluster, gang, event, detail)
     roll = cluster.gangs.rolls[gang.id]
-    for placeholder in everyone(roll.placeholders):
-        release(cluster, placeholder, detail)
+    disband(cluster, gang, detail)
     for member in everyone(roll.members) if gang.is_hard else ():
-        member.reason, member.detail = "GangSchedulingFailed", f"its gang failed: {detail}"
+        member.reason, member.detail = FAILED, f"its gang failed: {detail}"
         lifecycle.finish(cluster, member, State.FAILED)
     state = GangState.FAILED if gang.is_hard else GangState.RESUMED
     outcome = "its members fail" if gang.is_hard else "its members go on as ordinary jobs"
-    _become(cluster, gang, state, "GangSchedulingFailed", outcome)
+    _become(cluster, gang, state, FAILED, outcome)
+
+
+def disband(cluster: Cluster, gang: Gang, detail: str) -> None:
+    """No more members are to be expected."""
+    for placeholder in everyone(cluster.gangs.rolls[gang.id].placeholders):
+        release(cluster, placeholder, detail)
 
 
 def release(cluster: Cluster, placeholder: Job, detail: str) -> None:
-    placeholder.detail = detail
     if placeholder.state is State.PENDING:
+        placeholder.detail = detail
         lifecycle.finish(cluster, placeholder, State.CANCELLED)
     elif placeholder.state is State.RUNNING:
+        placeholder.detail = detail
         lifecycle.wind_up(cluster, placeholder, State.COMPLETED)
 
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
+from math import ceil
 from typing import NamedTuple
 
 from rota.engine.accounting.caps import Ask, Cap
@@ -21,7 +22,10 @@ def ask_of(terms: Terms) -> Ask:
     """The least that a job could hold. A job that has no placement counts its request."""
     shape = terms.shapes[0]
     total, nodes = shape.smallest_total, shape.fewest_nodes
-    each = Demand(*(ceil_divide(in_all, nodes) for in_all in total))
+    each = Demand(
+        total.cpus if nodes == 1 else ceil(total.cpus / nodes),
+        *(ceil_divide(n, nodes) for n in total[1:]),
+    )
     return Ask(total, nodes, each, terms.time_limit_s)
 
 

@@ -1,7 +1,7 @@
 """The nodes and licences as the engine sees them, and what is booked on each."""
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from rota.engine.scheduling.vectors import NodeSet, Vector, members, node_kind, 
 from rota.model.config import Config, NodeConfig
 from rota.model.job import Share, StepId
 from rota.model.node import Gpu, Health, Machine, Node
+from rota.model.pods import Port, Rules, clash
 from rota.model.spec import Licences
 
 NODE_STATES = ("avail", "exclude", "allocated", "housekeeping", "torpid", "draining", "drained")
@@ -37,6 +38,7 @@ class Host:
     is_excluded: bool = False
     is_torpid: bool = False
     is_lost: bool = False
+    reserved_as: str = ""  # maint or reserved, during an advance reservation
     stale_steps: set[StepId] = field(default_factory=set)  # of attempts that were given up
 
     @property
@@ -89,6 +91,8 @@ class Hosts:
         self.indexed: dict[int, Host] = {}
         self.with_feature: defaultdict[str, NodeSet] = defaultdict(int)
         self._barred: dict[int, NodeSet] = {}
+        self.for_pods: NodeSet = 0
+        self.admitting = Memo(self._admitting)
         self.licences = Memo(self._add_licence)  # the node that stands for each
 
     def put(self, node: Node) -> Host:
@@ -101,13 +105,17 @@ class Hosts:
         host.node, host.features = node, config.features
         host.is_excluded = machine.name in self._config.cluster.exclude
         self._barred.clear()
+        self.admitting.clear()
+        self.for_pods = self.for_pods & ~(1 << host.index) | machine.runs_pods << host.index
         host.gpus = tuple(
             replace(gpu, type=(config.gpu_type or gpu.type).lower()) for gpu in machine.gpus
         )
         for feature in host.features:
             self.with_feature[feature] |= 1 << host.index
         gpu_types = tuple(sorted(gpu.type for gpu in host.gpus))
-        self.timeline.resize(host.index, node_kind(machine.cpus, machine.memory_mb, gpu_types))
+        self.timeline.resize(
+            host.index, node_kind(machine.cpus, machine.memory_mb, gpu_types, machine.extras)
+        )
         # A new set of devices changes the lanes that the node's claims are written in.
         for job, share in host.shares.items():
             end, amounts = self.timeline.claims[job]
@@ -126,7 +134,25 @@ class Hosts:
         is_out = host.is_excluded or host.node.drain or host.health.fault or host.stale_steps
         takes_work = host.responds and not is_out
         self.timeline.set_usable(host.index, takes_work)
-        self.timeline.withhold(host.index, self._gpu_vector(host, host.foreign_gpus()))
+        taken = self._vector(host, host.health.taken) if host.health.taken else 0
+        self.timeline.withhold(host.index, taken + self._gpu_vector(host, host.foreign_gpus()))
+
+    def _admitting(self, rules: Rules) -> NodeSet:
+        machines = ((host.index, host.node.machine) for host in self.among(self.for_pods))
+        return sum(1 << index for index, m in machines if rules.admit(m.name, m.labels, m.taints))
+
+    def using(self, ports: Sequence[Port]) -> NodeSet:
+        """The nodes on which one of these ports is taken."""
+        return sum(
+            1 << host.index
+            for host in self.among(self.for_pods)
+            if any(
+                clash(port, held)
+                for share in filter(None, (host.health.taken, *host.shares.values()))
+                for held in share.ports
+                for port in ports
+            )
+        )
 
     def barred_to(self, uid: int) -> NodeSet:
         """The nodes that will not run this user's jobs."""
@@ -171,7 +197,8 @@ class Hosts:
 
     def _vector(self, host: Host, share: Share) -> Vector:
         gpus = self._gpu_vector(host, share.gpus) if share.gpus else 0
-        return vector(share.cpus, share.memory_mb) + gpus
+        extras = self.timeline.kind[host.index].extra_vector(share.extras) if share.extras else 0
+        return vector(share.cpus, share.memory_mb) + gpus + extras
 
     def _gpu_vector(self, host: Host, indexes: Iterable[int]) -> Vector:
         wanted = set(indexes)

@@ -45,9 +45,7 @@ _MAX_INTERRUPTIONS = 5
 _LONGEST_RETRY_S = 60
 
 
-def start(
-    cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...], replaces: int | None = None
-) -> None:
+def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> None:
     """`job` must have been withdrawn."""
     if cluster.scheduler.learns and job.eligible_at and not job.spec.array:
         # An array's last task has waited mostly for its own kind.
@@ -55,14 +53,13 @@ def start(
     job.state = State.RUNNING
     job.run = Run(job.attempts, queue, shares, cluster.now, steps_started=int(not job.leading_step))
     job.run.priority = cluster.waiting.priorities.of(job, queue, cluster.now)
-    job.run.replaces = replaces
     job.attempts += 1
     job.reason, job.detail = None, ""
     cluster.file(job, "start", hostlist.compress(share.node for share in shares))
     cluster.stirred.append(job)
     if job.spec.is_placeholder:
         return
-    if cluster.config.prolog.command:
+    if cluster.config.prolog.command and not job.spec.request.pod:
         chores.begin_for_job(cluster, ChoreKind.PROLOG, job, job.run.attempt, shares)
     else:
         _start_leading_step(cluster, job, job.run)
@@ -275,7 +272,7 @@ def _close(cluster: Cluster, job: Job) -> None:
         requeue(cluster, job)
     else:
         finish(cluster, job, run.outcome)
-    if job.spec.is_placeholder:
+    if job.spec.is_placeholder or job.spec.request.pod:
         return
     for share in run.shares:
         if cluster.hosts.named[share.node].node.machine.has_tenants:

@@ -9,7 +9,7 @@ from rota.model.errors import Code, Refused
 from rota.model.job import Cause, Exit, Job, State, Step, StepId
 from rota.model.membership import Invitation, Member, Role
 from rota.model.messages import Inventory, Stop, Vacate
-from rota.model.node import Drain, Health, Node
+from rota.model.node import Drain, Health, Machine, Node
 
 
 def host_named(cluster: Cluster, name: str) -> Host:
@@ -82,6 +82,19 @@ def on_inventory(cluster: Cluster, inventory: Inventory) -> None:
         if run is None or run.attempt != attempt:
             cluster.send(name, Vacate(job_id, attempt))
     cluster.hosts.refresh(host)
+
+
+def on_pod_host(cluster: Cluster, machine: Machine, health: Health) -> None:
+    """A node of Kubernetes is there, as it was or otherwise."""
+    host = cluster.hosts.named.get(machine.name)
+    if host is None or host.node.machine != machine or host.node.is_removed:
+        host = cluster.hosts.put(Node(machine, host.node.drain if host else None))
+        cluster.leaving.discard(machine.name)
+        cluster.record_node(machine.name, host.node)
+        cluster.follow_nodes()
+    if not host.online or host.health != health:
+        host.online, host.is_lost = True, False
+        on_health(cluster, machine.name, health)
 
 
 def _jobs_on(cluster: Cluster, host: Host) -> list[Job]:
@@ -179,12 +192,16 @@ def remove(cluster: Cluster, names: list[str]) -> None:
             del cluster.member_names[member.key]
             cluster.output.changes.members[name] = None
         if host := cluster.hosts.named.get(name):
-            _lose(cluster, host, f"node {name} was removed")
-            # Jobs that span other nodes may take a moment to let go of this one.
-            host.node.is_removed = True
-            cluster.record_node(name, host.node)
-            cluster.leaving.add(name)
+            dismiss(cluster, host)
     finish_removals(cluster)
+
+
+def dismiss(cluster: Cluster, host: Host) -> None:
+    _lose(cluster, host, f"node {host.name} was removed")
+    # Jobs that span other nodes may take a moment to let go of this one.
+    host.node.is_removed = True
+    cluster.record_node(host.name, host.node)
+    cluster.leaving.add(host.name)
 
 
 def finish_removals(cluster: Cluster) -> None:

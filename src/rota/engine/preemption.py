@@ -42,7 +42,7 @@ def preempt(cluster: Cluster, ticket: Ticket, _plan: Plan) -> bool:
     closed = timeline.closed(
         shape.request.reservation, cluster.now, cluster.now + ticket.duration_s
     )
-    search = Search(timeline, shape, shape.nodes & timeline.usable & ~closed, leaving)
+    search = Search(timeline, shape, shape.among(timeline.usable) & ~closed, leaving)
     victims = search.fewest([-candidate[2] for candidate in sorted(candidates)])
     layout = victims and search.layout(victims)
     if not victims or not layout:

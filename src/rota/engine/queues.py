@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from rota.engine.scheduling.bundle import Bundle
 from rota.engine.scheduling.shape import Memo, Shape
 from rota.engine.scheduling.timeline import FOREVER, Closure
 from rota.engine.scheduling.vectors import NodeKind, NodeSet, vector
-from rota.model import constraint
+from rota.model import constraint, pods
 from rota.model.accounts import QosFlag
 from rota.model.config import Config, QueueConfig, TimeLimit
 from rota.model.errors import Code, Refused
@@ -107,7 +107,11 @@ class Queues:
         if queue not in self._configs:
             return 0
         names = self._configs[queue].nodes
-        return self._hosts.select(self._hosts.named if names is None else names)
+        hosts = self._hosts
+        kind = hosts.for_pods if queue == pods.QUEUE else ~hosts.for_pods
+        # Other queues have nodes of Kubernetes only by naming them.
+        kind = -1 if names and queue not in (pods.QUEUE, "main") else kind
+        return hosts.select(hosts.named if names is None else names) & kind
 
     def _work_out_terms(
         self,
@@ -118,7 +122,9 @@ class Queues:
         bounds: Bounds,
     ) -> Terms:
         config = self._configs.get(queue, QueueConfig())
-        request = _with_defaults(request, config)
+        is_pod = request.pod is not None and request.pod.millicpus is not None
+        # A pod runs as it was written, so it gets no defaults, and only its own deadline ends it.
+        request = request if is_pod else _with_defaults(request, config)
         shapes = self._shapes(request, queue, barred, QosFlag.OVER_QUEUE_NODES in bounds.flags)
         # A job that names no limit gets the longest that its queue and its caps allow.
         amounts = (
@@ -128,12 +134,14 @@ class Queues:
         limits = [max(1, most_s // amount) for most_s, amount in amounts if amount >= 1]
         config = _lifted(config, bounds.flags, keeps_time=not (time_limit_s or limits))
         limits += filter(None, [config.max_time, time_limit_s is None and config.default_time])
-        limit_s = time_limit_s or int(min(limits, default=0)) or None
-        breach = _breach(config, queue, shapes[0], limit_s)
+        limit_s = time_limit_s or int(min(() if is_pod else limits, default=0)) or None
+        breach = _breach(config, queue, shapes[0], None if is_pod else limit_s)
         return Terms(request, limit_s, shapes, self._lack(request, config, bounds) or breach)
 
     def _lack(self, request: Request, config: QueueConfig, bounds: Bounds) -> Breach | None:
         name = request.reservation
+        if request.pod and (what := request.pod.unsupported):
+            return Breach("BadConstraints", f"it has {what}, which Rota cannot keep to")
         if name and name not in self._reservations:
             return Breach(
                 "Reservation", f"there is no reservation {name!r}", Code.UNKNOWN_RESERVATION
@@ -149,6 +157,7 @@ class Queues:
     ) -> tuple[Shape, ...]:
         hosts = self._hosts
         allowed = self.nodes[queue] & ~barred & ~hosts.select(request.excluded_nodes)
+        allowed &= hosts.admitting[request.pod.rules] if request.pod else ~hosts.for_pods
         if reservation := self._reservations.get(request.reservation or ""):
             allowed &= hosts.select(reservation.nodes)
         required = hosts.select(request.required_nodes)
@@ -178,7 +187,9 @@ class Queues:
             return shape
 
         shapes = tuple(shape_on(allowed & nodes) for nodes in choices)
-        for shape in shapes if self._enforces_memory else ():
+        for shape in shapes if request.pod and request.pod.ports else ():
+            shape.barred = partial(hosts.using, request.pod.ports if request.pod else ())
+        for shape in shapes if self._enforces_memory and not request.pod else ():
             # Such a job lives on what is unbooked, so it must not start where there is none.
             if shape.kinds and not any(shape.demand(kind, 1).memory_mb for kind in shape.kinds):
                 least_mb = min(_HEADROOM_MB, *(kind.memory_mb // 8 for kind in shape.kinds))

@@ -8,6 +8,7 @@ from rota.engine.cluster import Cluster, earliest_begin
 from rota.engine.queues import Terms
 from rota.engine.scheduling.shape import Memo, Shape
 from rota.engine.scheduling.vectors import fits
+from rota.engine.shortfall import shortfall
 from rota.model import hostlist
 from rota.model.dependency import Verdict
 from rota.model.job import Job, State
@@ -87,6 +88,10 @@ class Reasons:
         standing = self.cluster.ledger.standing(job.spec, queue)
         if (standing.caps or terms.members) and (limit := self._limits[standing, terms]):
             return limit
+        if job.spec.is_users_pod and not terms.shapes[0].could_run:
+            return Reason(
+                "PartitionConfig", shortfall(self.cluster, job.spec, terms.shapes[0], queue)
+            )
         obstacles = [
             self._obstacles[shape] or self._closure(shape, terms.duration_s)
             for shape in terms.shapes
@@ -138,6 +143,8 @@ class Reasons:
                 "ReqNodeNotAvail",
                 f"it needs {names}, which cannot take work ({why or 'not responding'})",
             )
+        if shape.barred and not shape.among(timeline.usable):
+            return Reason("Resources", "its host port is taken on every node that it may use")
         for name, count in () if shape.parts else shape.request.licences:
             node = hosts.licences[name]
             if not fits(shape.licences[node], timeline.free[node]):

@@ -92,6 +92,15 @@ def _set(cluster: Cluster, name: str, reservation: Reservation | None) -> None:
     else:
         del cluster.reservations[name]
     cluster.follow_nodes()
+    _mark_nodes(cluster)
+
+
+def _mark_nodes(cluster: Cluster) -> None:
+    active = [each for each in cluster.reservations.values() if each.start <= cluster.now]
+    active.sort(key=lambda each: "MAINT" in each.flags)
+    marks = {n: "maint" if "MAINT" in r.flags else "reserved" for r in active for n in r.nodes}
+    for name, host in cluster.hosts.named.items():
+        host.reserved_as = marks.get(name, "")
 
 
 def pass_time(cluster: Cluster) -> None:
@@ -100,6 +109,7 @@ def pass_time(cluster: Cluster) -> None:
             _set(cluster, reservation.name, None)
         elif cluster.reservations_seen_at < reservation.start <= cluster.now:
             cluster.scheduler.start_afresh()
+            _mark_nodes(cluster)
     cluster.reservations_seen_at = cluster.now
 
 

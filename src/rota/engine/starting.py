@@ -11,12 +11,13 @@ from rota.engine.hosts import Host
 from rota.engine.scheduling.bundle import Layouts
 from rota.engine.scheduling.line import Ticket
 from rota.engine.scheduling.plan import Plan
-from rota.engine.scheduling.shape import Layout, Shape
+from rota.engine.scheduling.shape import Demand, Layout, Shape, extras_of
 from rota.engine.scheduling.vectors import amount
 from rota.model.hostlist import natural_order
 from rota.model.indexes import Indexes
 from rota.model.job import Job, Share
 from rota.model.node import Gpu
+from rota.model.spec import Request
 
 
 def start(cluster: Cluster, ticket: Ticket, layout: Layout, plan: Plan) -> list[int]:
@@ -71,8 +72,14 @@ def shares_of(
         gpus = [g.index for g in spare(host) if request.gpu_type in (None, g.type)] if count else []
         if len(gpus) < count:
             return None
-        shares.append(Share(host.name, tasks, cpus, memory_mb, tuple(gpus[:count])))
+        shares.append(share_of(request, host, tasks, Demand(cpus, memory_mb, count), gpus))
     return tuple(shares)
+
+
+def share_of(request: Request, host: Host, tasks: int, demand: Demand, gpus: list[int]) -> Share:
+    cpus, memory_mb, count = demand
+    extras, ports = extras_of(request, memory_mb), request.pod.ports if request.pod else ()
+    return Share(host.name, tasks, cpus, memory_mb, tuple(gpus[:count]), extras, ports)
 
 
 def _unreserved(

@@ -41,6 +41,8 @@ def _prepare(cluster: Cluster, job_id: int, spec: StepSpec) -> Step | None:
     if job.state is not State.RUNNING or job.run is None:
         code = Code.NOT_RUNNING if job.state in LIVE else Code.FINISHED
         raise Refused(f"job {job.label} is {job.state.lower()}, not running", code=code)
+    if job.spec.request.pod:
+        raise Refused(f"job {job.label} runs on Kubernetes, where it can have no steps")
     if job.spec.is_placeholder:
         raise Refused(f"job {job.label} is a placeholder", "join its gang with --gang")
     if lifecycle.prolog_of(cluster, job):
@@ -113,7 +115,7 @@ def _place(job: Job, request: Request, rivals: list[Step]) -> tuple[Share, ...] 
     rooms = {
         node: min(room, request.tasks_per_node or room)
         for node, share in spare.items()
-        if (room := MAX_TASKS_PER_NODE if overcommit else share.cpus // cpus_per_task)
+        if (room := MAX_TASKS_PER_NODE if overcommit else int(share.cpus) // cpus_per_task)
     }
     if not rooms or len(rooms) < (request.nodes or len(request.required_nodes)):
         return None

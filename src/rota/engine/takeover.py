@@ -1,5 +1,6 @@
 """A member joins its gang, and takes a placeholder's room."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from math import inf
 
@@ -81,7 +82,10 @@ def seat(cluster: Cluster, members: Iterable[Job], placeholders: Mapping[int, Jo
 
 
 def _seat_one(cluster: Cluster, member: Job, placeholders: Mapping[int, Job]) -> bool:
-    shape = cluster.queues.terms(member.spec, member.spec.queues[0]).shapes[0]
+    terms = cluster.queues.terms(member.spec, member.spec.queues[0])
+    if terms.breach:
+        return False
+    shape = terms.shapes[0]
     placeholder = None
     for placeholder in (job for job in placeholders.values() if job.state is State.RUNNING):
         assert placeholder.run
@@ -93,7 +97,7 @@ def _seat_one(cluster: Cluster, member: Job, placeholders: Mapping[int, Job]) ->
                 job.spec = replace(job.spec, time_limit_s=max(1, round(left_s)))
             placeholder.detail = f"job {job.label} took its place"
             lifecycle.conclude(cluster, placeholder, State.COMPLETED, 0)
-            lifecycle.start(cluster, job, queue, (share,), replaces=placeholder.id)
+            lifecycle.start(cluster, job, queue, (share,))
             return True
     if placeholder and not member.has_yielded:
         # It must queue as an ordinary job, and would otherwise wait for its own gang's room.
@@ -106,11 +110,14 @@ def _seat_one(cluster: Cluster, member: Job, placeholders: Mapping[int, Job]) ->
 
 def _within(cluster: Cluster, shape: Shape, held: Share) -> Share | None:
     host = cluster.hosts.named[held.node]
-    usable = shape.nodes & cluster.hosts.timeline.usable & (shape.required or -1)
+    usable = shape.among(cluster.hosts.timeline.usable) & (shape.required or -1)
     if not usable >> host.index & 1 or shape.fewest_nodes > 1:
         return None
-    cpus, memory_mb, count = shape.demand(cluster.hosts.timeline.kind[host.index], shape.tasks)
+    demand = shape.demand(cluster.hosts.timeline.kind[host.index], shape.tasks)
     suitable = (gpu for gpu in host.gpus if shape.request.gpu_type in (None, gpu.type))
-    gpus = tuple(gpu.index for gpu in suitable if gpu.index in held.gpus)[:count]
-    fits = cpus <= held.cpus and memory_mb <= held.memory_mb and len(gpus) == count
-    return Share(held.node, shape.tasks, cpus, memory_mb, gpus) if fits else None
+    gpus = [gpu.index for gpu in suitable if gpu.index in held.gpus]
+    share = starting.share_of(shape.request, host, shape.tasks, demand, gpus)
+    fits = (
+        share.cpus <= held.cpus and share.memory_mb <= held.memory_mb and len(gpus) >= demand.gpus
+    )
+    return share if fits and not Counter(dict(share.extras)) - Counter(dict(held.extras)) else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rota.model.config import PreemptMode
 from rota.model.limits import Limits
-from rota.model.spec import Value
+from rota.model.value import Value
 
 ROOT, NORMAL = "root", "normal"
 

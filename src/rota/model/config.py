@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from rota.model import hostlist
+from rota.model import hostlist, pods
 from rota.model.errors import Refused
 from rota.model.units import parse_duration, parse_memory, parse_time_limit
 
@@ -75,6 +75,7 @@ class Section(Struct, frozen=True):
 
 class ClusterConfig(Section, frozen=True):
     name: Name = "rota"
+    store: str | None = None  # PostgreSQL's address, instead of SQLite
     kill_after: Seconds = Seconds(30)
     keep_finished: Seconds = Seconds(300)
     torpid_after: TimeLimit = TimeLimit(30)
@@ -146,6 +147,12 @@ class PriorityConfig(Section, frozen=True):
     half_life: TimeLimit = TimeLimit(7 * 86400)
 
 
+class KubernetesConfig(Section, frozen=True):
+    kubeconfig: AbsolutePath | None = None
+    namespace: Name | None = None
+    placeholder_image: str | None = None
+
+
 class NodeConfig(Section, frozen=True):
     features: tuple[Name, ...] = ()
     gpu_type: Name | None = None
@@ -161,6 +168,7 @@ class Config(Section, frozen=True):
     queues: dict[str, QueueConfig] = field(default_factory=lambda: {"main": QueueConfig(True)})
     nodes: dict[str, NodeConfig] = {}
     licenses: dict[str, int] = {}
+    kubernetes: KubernetesConfig | None = None
 
     @property
     def default_queue(self) -> str:
@@ -215,6 +223,9 @@ def _read(document: dict[str, Any]) -> Config:
         name: _section(QueueConfig, table, ("queues", name))
         for name, table in tables["queues"].items()
     }
+    if "kubernetes" in document:
+        sections["kubernetes"] = _section(KubernetesConfig, document["kubernetes"], ("kubernetes",))
+        queues.setdefault(pods.QUEUE, QueueConfig())
     defaults = [name for name, queue in queues.items() if queue.default]
     if len(defaults) > 1:
         raise Misplaced(

@@ -6,7 +6,8 @@ These records are stored: add fields, but never rename one.
 from enum import StrEnum
 
 from rota.model.job import Record
-from rota.model.spec import Spec, Value
+from rota.model.spec import Spec
+from rota.model.value import Value
 
 MAX_PLACEHOLDERS = 10_000
 DEFAULT_CLAIM_S = 15 * 60

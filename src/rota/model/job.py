@@ -11,7 +11,9 @@ from msgspec import Struct
 
 from rota.model.dependency import Dependency
 from rota.model.indexes import Indexes
-from rota.model.spec import Program, Request, Spec, Value
+from rota.model.pods import Amounts, Port
+from rota.model.spec import Program, Request, Spec
+from rota.model.value import Value
 
 BATCH_STEP, EXTERN_STEP = -1, -2
 STEP_NAMES = {BATCH_STEP: "batch", EXTERN_STEP: "extern"}
@@ -64,9 +66,11 @@ class Share(Value, frozen=True):
 
     node: str
     tasks: int = 1
-    cpus: int = 1
+    cpus: int | float = 1  # Only a pod has a fraction, and the last two.
     memory_mb: int = 0
     gpus: tuple[int, ...] = ()
+    extras: Amounts = ()
+    ports: tuple[Port, ...] = ()
 
 
 class Promise(Value, frozen=True):
@@ -99,7 +103,6 @@ class Run(Record):
     steps_started: int = 0
     ran_out_of_memory: bool = False
     priority: int = 0
-    replaces: int | None = None  # a placeholder
     preemption: Preemption | None = None
 
     @property

@@ -6,7 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from rota.model.errors import Refused
-from rota.model.spec import Value
+from rota.model.value import Value
 
 _PREFIX = "rota1-"
 

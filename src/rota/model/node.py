@@ -1,7 +1,8 @@
 """Nodes: what their agents found, and what administrators have said of them."""
 
-from rota.model.job import Record
-from rota.model.spec import Value
+from rota.model.job import Record, Share
+from rota.model.pods import Amounts, Taint
+from rota.model.value import Value
 
 PRIVATE_TMP_PREFIX = "/tmp/rota-job-"
 
@@ -16,7 +17,7 @@ class Gpu(Value, frozen=True):
 
 class Machine(Value, frozen=True):
     name: str
-    cpus: int
+    cpus: int | float
     memory_mb: int
     gpus: tuple[Gpu, ...] = ()
     hostname: str = ""
@@ -31,6 +32,11 @@ class Machine(Value, frozen=True):
     enforces: tuple[str, ...] = ()  # the cgroup controllers that it can use
     only_uid: int | None = None  # if its agent is not root
     refuses_root: bool = False
+    # Of a node of Kubernetes:
+    runs_pods: bool = False
+    labels: dict[str, str] = {}  # noqa: RUF012
+    taints: tuple[Taint, ...] = ()
+    extras: Amounts = ()
 
 
 class Drain(Value, frozen=True):
@@ -50,3 +56,4 @@ class Health(Value, frozen=True):
 
     fault: str = ""
     foreign_gpus: tuple[tuple[int, str], ...] = ()  # index, and who outside the cluster has it
+    taken: Share | None = None  # by the pods of other schedulers

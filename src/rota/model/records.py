@@ -11,9 +11,9 @@ from rota.model.job import Event, Job, Step, StepId
 from rota.model.membership import Invitation, Member
 from rota.model.node import Node
 from rota.model.reservation import Reservation
-from rota.model.spec import Value
 from rota.model.tokens import ApiToken
 from rota.model.usage import Usage
+from rota.model.value import Value
 
 
 class QueueState(Value, frozen=True):

@@ -1,6 +1,6 @@
 """Advance reservations. These records are stored: add fields, but never rename one."""
 
-from rota.model.spec import Value
+from rota.model.value import Value
 
 
 class Reservation(Value, frozen=True):

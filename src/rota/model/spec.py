@@ -1,12 +1,9 @@
 """What a submitter asks for. These values are stored: add fields, but never rename one."""
 
-from msgspec import Struct
+from rota.model.pods import PodId, PodRequest
+from rota.model.value import Value
 
 Licences = tuple[tuple[str, int], ...]  # names and counts
-
-
-class Value(Struct, frozen=True, omit_defaults=True, gc=False):
-    """The base of immutable records. Defaults are not stored, so they must never change."""
 
 
 class Request(Value, frozen=True, cache_hash=True):
@@ -34,6 +31,7 @@ class Request(Value, frozen=True, cache_hash=True):
     constraint: str | None = None
     licences: Licences = ()
     reservation: str | None = None
+    pod: PodRequest | None = None  # if it runs on Kubernetes
 
 
 class Context(Value, frozen=True):
@@ -104,6 +102,8 @@ class Spec(Value, frozen=True):
     parts: int = 0  # of the heterogeneous job that this is one of
     gang: tuple[int, str] | None = None  # its id, and the group
     is_placeholder: bool = False
+    pod: PodId | None = None  # that it is or, for a placeholder, that asked for it
+    image: str | None = None  # in which its script runs
     wckey: str | None = None
     comment: str | None = None
     submit_host: str = ""
@@ -112,6 +112,10 @@ class Spec(Value, frozen=True):
     @property
     def is_batch(self) -> bool:
         return self.program.script is not None
+
+    @property
+    def is_users_pod(self) -> bool:
+        return self.pod is not None and not self.is_placeholder
 
     @property
     def can_rerun(self) -> bool:

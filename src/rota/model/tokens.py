@@ -1,6 +1,6 @@
 """Tokens for the web and REST. They are stored: add fields, but never rename one."""
 
-from rota.model.spec import Value
+from rota.model.value import Value
 
 
 class ApiToken(Value, frozen=True):

@@ -72,5 +72,5 @@ def format_duration(seconds: float) -> str:
     return text or "0s"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+def counted(count: float, noun: str) -> str:
+    return f"{round(count, 3):.12g} {noun}{'' if count == 1 else 's'}"

@@ -130,7 +130,8 @@ class Advisor:
         if need.ran_out:
             why = f"{self._it} ran out of memory (OUT_OF_MEMORY), so raise it"
         # sbatch takes only one of these options, so keep to the one that the job has.
-        option, had, count = "mem", asked, 1
+        count: float = 1
+        option, had = "mem", asked
         if request.memory_per_cpu_mb:
             option, had, count = "mem-per-cpu", request.memory_per_cpu_mb, self._cpus
         elif request.memory_per_gpu_mb and self._gpus:

@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
     tasks_used: int  # by its widest step
 
     @property
-    def cpus(self) -> int:
+    def cpus(self) -> float:
         return sum(share.cpus for share in self.run.shares)
 
     @property

@@ -20,7 +20,7 @@ class JobRow(TypedDict):
     state: str
     reason: str | None
     nodes: list[str]
-    cpus: int | None
+    cpus: float | None
     gpus: int | None
     submit_time: float | None
     start_time: float | None
@@ -38,8 +38,8 @@ class NodeRow(TypedDict):
     name: str
     state: str | None
     reason: str | None
-    cpus: int | None
-    booked_cpus: int | None
+    cpus: float | None
+    booked_cpus: float | None
     load: float | None
     memory_bytes: int | None
     booked_memory_bytes: int | None

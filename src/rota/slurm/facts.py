@@ -3,6 +3,7 @@
 import grp
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
+from math import ceil
 
 from msgspec.structs import replace
 
@@ -196,6 +197,12 @@ class Facts:
 
     @property
     def resources(self) -> Demand:
+        """In whole CPUs, since Slurm's tools can read no others."""
+        exact = self.exact_resources
+        return exact._replace(cpus=ceil(exact.cpus)) if self.spec.pod else exact
+
+    @property
+    def exact_resources(self) -> Demand:
         """What it holds or, before it starts, the least that it will."""
         if not (shares := self.shares):
             return self._shape.total
@@ -339,11 +346,11 @@ def lack_of_estimate(estimate: Estimate, clock: Clock) -> str:
 
 
 def tres_text(
-    cpus: int,
+    cpus: float,
     memory_mb: int,
     gpus: int,
     nodes: int = 0,
-    billing: int = 0,
+    billing: float = 0,
     order: tuple[str, ...] = (),
     size: Callable[[int], str] = format_memory,
 ) -> str:

@@ -76,6 +76,8 @@ BATCH = [
     Option("-a --array=INDEXES[%N]", "one task for each index of 0-9 or 1,3,5, at most N at once",
            variables="SBATCH_ARRAY_INX"),
     Option("--wrap=COMMAND", "run a shell command instead of a script"),
+    Option("--container-image=IMAGE", "run the script in this image, on Kubernetes",
+           label, "SBATCH_CONTAINER_IMAGE"),
     Option("-W --wait", "wait for the job, and exit as it does", variables="SBATCH_WAIT"),
     Option("--parsable", "print only the job id"),
     Option("--requeue", "run it again if its node fails (the default)", variables="SBATCH_REQUEUE"),

@@ -85,7 +85,7 @@ class Row(Facts):
 
     @property
     def cpu_seconds(self) -> int:
-        return int(self.elapsed_s) * self.resources.cpus
+        return int(self.elapsed_s) * int(self.resources.cpus)
 
 
 def _of_job(name: str, width: int, show: Callable[[Row], object]) -> Field:

@@ -1,6 +1,7 @@
 """scontrol show: jobs, nodes, queues and settings as `Key=value` records."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from math import ceil
 
 from rota.controller.call import Call, printable
 from rota.engine.hosts import Host
@@ -102,12 +103,12 @@ def _node(listing: Listing, host: Host) -> Record:
     cluster, machine, drain = listing.cluster, host.node.machine, host.node.drain
     cpus, memory_mb = sinfo.booked_cpus(host), sinfo.booked_memory_mb(host)
     queues = (q for q in cluster.config.queues if cluster.queues.nodes[q] >> host.index & 1)
-    size = tres_text(machine.cpus, machine.memory_mb, len(machine.gpus), billing=machine.cpus)
+    has = sinfo.all_cpus(host)
+    size = tres_text(has, machine.memory_mb, len(machine.gpus), billing=has)
     by = f" [{drain.user}@{listing.clock.show(drain.at)}]" if drain else ""
     return [
-        f"NodeName={host.name} Arch={machine.architecture} CoresPerSocket={machine.cpus} ",
-        f"CPUAlloc={cpus} CPUEfctv={machine.cpus} CPUTot={machine.cpus} "
-        f"CPULoad={sinfo.load(listing, host)}",
+        f"NodeName={host.name} Arch={machine.architecture} CoresPerSocket={has} ",
+        f"CPUAlloc={cpus} CPUEfctv={has} CPUTot={has} CPULoad={sinfo.load(listing, host)}",
         f"AvailableFeatures={sinfo.features(host)}",
         f"ActiveFeatures={sinfo.features(host)}",
         f"Gres={sinfo.gres(host)}",
@@ -129,7 +130,7 @@ def _queue(listing: Listing, name: str) -> Record:
     cluster, config = listing.cluster, listing.cluster.config.queues[name]
     machines = [host.node.machine for host in cluster.hosts.among(cluster.queues.nodes[name])]
     names = sorted((machine.name for machine in machines), key=hostlist.natural_order)
-    cpus, memory_mb = sum(m.cpus for m in machines), sum(m.memory_mb for m in machines)
+    cpus, memory_mb = sum(ceil(m.cpus) for m in machines), sum(m.memory_mb for m in machines)
     defaults = {
         "DefCpuPerGPU": config.default_cpus_per_gpu,
         "DefMemPerGPU": config.default_mem_per_gpu,

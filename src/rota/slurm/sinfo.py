@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from math import ceil
 from typing import NamedTuple
 
 from rota.controller.call import Call
@@ -28,11 +29,13 @@ _STATES = {
     "mixed": "mix",
     "allocated": "alloc",
     "idle": "idle",
+    "maint": "maint",
+    "reserved": "resv",
 }
 # Tools also filter on states that Rota's nodes never have.
 _OTHER_STATES = """
-    all cloud fail future maint no_respond perfctrs planned plnd power_down
-    powered_down powering_down powering_up reboot reserved resv unk unknown
+    all cloud fail future no_respond perfctrs planned plnd power_down
+    powered_down powering_down powering_up reboot unk unknown
 """
 QUEUE_STATES = {
     "UP": QueueState(enabled=True, started=True),
@@ -51,8 +54,13 @@ _FORMATS = {
 }
 
 
+def all_cpus(host: Host) -> int:
+    """A node of Kubernetes may have a fraction, which Slurm's tools could not read."""
+    return ceil(host.node.machine.cpus)
+
+
 def booked_cpus(host: Host) -> int:
-    return sum(share.cpus for share in host.shares.values())
+    return min(all_cpus(host), ceil(sum(share.cpus for share in host.shares.values())))
 
 
 def booked_memory_mb(host: Host) -> int:
@@ -80,7 +88,7 @@ def outage(host: Host) -> str:
 
 def load_state(host: Host) -> str:
     cpus = booked_cpus(host)
-    return "allocated" if cpus >= host.node.machine.cpus else "mixed" if cpus else "idle"
+    return "allocated" if cpus >= all_cpus(host) else "mixed" if cpus else "idle"
 
 
 def state(host: Host) -> str:
@@ -88,6 +96,8 @@ def state(host: Host) -> str:
         return "draining" if host.shares else "drained"
     if host.is_cleaning:
         return "completing"
+    if host.reserved_as and host.online and not host.shares:
+        return host.reserved_as
     return load_state(host) if host.online or host.shares else "down"
 
 
@@ -95,6 +105,7 @@ def flagged_state(host: Host) -> str:
     flags = ["DOWN" if state(host) == "down" else load_state(host).upper()]
     flags += ["DRAIN"] * state(host).startswith("drain") + ["NOT_RESPONDING"] * (not host.responds)
     flags += ["COMPLETING"] * host.is_cleaning
+    flags += ["MAINTENANCE"] * (host.reserved_as == "maint") + ["RESERVED"] * bool(host.reserved_as)
     return "+".join(flags)
 
 
@@ -139,10 +150,8 @@ class Group(NamedTuple):
 
     def cpu_counts(self) -> tuple[int, int, int]:
         busy = sum(map(booked_cpus, self.hosts))
-        idle = sum(
-            max(0, h.node.machine.cpus - booked_cpus(h)) for h in self.hosts if not outage(h)
-        )
-        return busy, idle, max(0, sum(host.node.machine.cpus for host in self.hosts) - busy - idle)
+        idle = sum(max(0, all_cpus(h) - booked_cpus(h)) for h in self.hosts if not outage(h))
+        return busy, idle, max(0, sum(all_cpus(host) for host in self.hosts) - busy - idle)
 
 
 def _each(letter: str, names: str, header: str, show: Callable[[Host], object]) -> Column[Group]:
@@ -195,7 +204,7 @@ COLUMNS = Columns[Group](
            lambda g: short_duration(g.config.max_time or None, "infinite")),
     Column("P", "Partition", "PARTITION", _queue),
     Column("R", "PartitionName", "PARTITION", lambda g: g.queue),
-    _each("c", "CPUs", "CPUS", lambda h: h.node.machine.cpus),
+    _each("c", "CPUs", "CPUS", lambda h: all_cpus(h)),
     _each("E", "Reason", "REASON", lambda h: outage(h) or "none"),
     _each("G", "Gres", "GRES", gres),
     _each("m", "Memory", "MEMORY", lambda h: h.node.machine.memory_mb),
@@ -206,8 +215,8 @@ COLUMNS = Columns[Group](
     _each("", "StateComplete", "STATECOMPLETE", lambda h: flagged_state(h).lower()),
     _each("u", "User", "USER", lambda h: h.node.drain.user if h.node.drain else "Unknown"),
     _each("U", "UserLong", "USER", lambda h: h.node.drain.user if h.node.drain else "Unknown"),
-    _each("Y", "Cores", "CORES", lambda h: h.node.machine.cpus),
-    _each("z", "SocketCoreThread", "S:C:T", lambda h: f"1:{h.node.machine.cpus}:1"),
+    _each("Y", "Cores", "CORES", lambda h: all_cpus(h)),
+    _each("z", "SocketCoreThread", "S:C:T", lambda h: f"1:{all_cpus(h)}:1"),
     _each("", "AllocMem", "ALLOCMEM", booked_memory_mb),
     _each("", "GresUsed", "GRES_USED", lambda h: gres(h, h.booked_gpus())),
     *constants(f"""

@@ -195,6 +195,7 @@ class Submission:
             early_signal=args.get("signal"),
             account=args.get("account") or None,
             qos=args.get("qos") or None,
+            image=args.get("container-image") or None,
             wckey=args.get("wckey") or None,
             comment=args.get("comment") or None,
             submit_host=call.caller.host,

@@ -13,6 +13,7 @@ from rota.engine.scheduling.vectors import (
     Stock,
     amount,
     copies,
+    vector,
 )
 
 Stocks = dict[tuple[NodeKind, Stock], NodeSet]  # nodes, by all that is free on them
@@ -65,7 +66,7 @@ class Bundle(Shape):
         cpus = sum(
             amount(free, CPU) * (n & self.nodes).bit_count() for (_, free), n in stocks.items()
         )
-        return cpus >= round(self.total.cpus * 1000) and all(
+        return cpus >= vector(self.total.cpus) and all(
             count * shape.min_nodes
             <= sum(
                 copies(shape.need(kind, shape.least), free) * (nodes & shape.nodes).bit_count()

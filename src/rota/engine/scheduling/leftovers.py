@@ -14,7 +14,7 @@ from rota.engine.scheduling.shape import Compact
 from rota.engine.scheduling.timeline import Timeline
 from rota.engine.scheduling.vectors import CPU, NodeSet, Stock, amount, fits, members
 
-# From this time on this node, until this time, these thousandths of CPUs and this stock are free.
+# From this time on this node, until this time, these millionths of CPUs and this stock are free.
 Entry = tuple[float, int, float, int, Stock]
 
 

@@ -61,7 +61,7 @@ class Plan:
         profile = Profile(self.timeline, node, self.now)
         for start, end, nodes, _ in self._closures:
             if nodes >> node & 1 and end > self.now:
-                profile.take(max(start, self.now), end, vector(self.timeline.kind[node].cpus))
+                profile.take(max(start, self.now), end, amount(self.timeline.kind[node].stock, CPU))
         return profile
 
     def fit_now(self, shape: Shape, now: float, duration_s: float) -> Layout | None:
@@ -74,7 +74,7 @@ class Plan:
                 fits(need, s) for s in (timeline.free[node], *self.profiles[node].during(now, end))
             ):
                 return None
-        usable = shape.nodes & timeline.usable
+        usable = shape.among(timeline.usable)
         if self._closures:
             usable &= ~timeline.closed(self._within, now, end)
         if isinstance(shape, Bundle):
@@ -174,7 +174,7 @@ class Plan:
         if isinstance(shape, Bundle):
             found = bundle_plan.earliest(self, shape, duration_s, not_before)
             return found and Placement(found[0], found[0] + duration_s, found[1])
-        compact, nodes = shape.compact, shape.nodes & self.timeline.usable
+        compact, nodes = shape.compact, shape.among(self.timeline.usable)
         if compact is None or (compact.nodes & nodes).bit_count() < compact.node_count:
             return self._earliest_spread(shape, nodes, duration_s, not_before)
         if shape.is_flexible and 2 * nodes.bit_count() < self._spreading_budget // 10:
@@ -190,7 +190,7 @@ class Plan:
         if nodes != shape.nodes:
             compact = compact._replace(nodes=compact.nodes & nodes)
         # Every job has some CPU, so a node whose CPUs are all free has everything free.
-        idle_will_do = not self.timeline.withheld
+        idle_will_do = not (self.timeline.withheld or shape.request.pod)
         is_small = compact.node_count == 1 and not compact.takes_all_cpus
         if is_small and idle_will_do and self._leftovers_price < 0 and not_before == -inf:
             return self._earliest_small(compact, duration_s)

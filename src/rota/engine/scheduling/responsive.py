@@ -32,7 +32,7 @@ class Experience:
         self._runs: dict[tuple[object, ...], Runs] = {}
         self._longest_wait_s = self._longest_at = 0.0
 
-    def note_run(self, user: object, limit_s: float | None, cpus: int, run_s: float) -> None:
+    def note_run(self, user: object, limit_s: float | None, cpus: float, run_s: float) -> None:
         for group in (user, limit_s), (user, limit_s, cpus):
             weight, inverse, total_s = self._runs.pop(group, _NO_RUNS)
             self._runs[group] = Runs(
@@ -48,7 +48,7 @@ class Experience:
             self._longest_wait_s, self._longest_at = wait_s, now
 
     def shift_s(
-        self, user: object, limit_s: float | None, cpus: int, share: float, now: float
+        self, user: object, limit_s: float | None, cpus: float, share: float, now: float
     ) -> float:
         """`share` is the fraction of its queue that the job takes."""
         most_s = max(limit_s or _NO_LIMIT_S, _BOUND_S)

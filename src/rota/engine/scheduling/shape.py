@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from rota.engine.scheduling.vectors import (
     EMPTY_NODE,
+    LEAST_CPUS,
     NodeKind,
     NodeSet,
     Stock,
@@ -18,6 +19,7 @@ from rota.engine.scheduling.vectors import (
     vector,
 )
 from rota.model.hostlist import MAX_HOSTS
+from rota.model.pods import Amounts
 from rota.model.spec import Request
 
 Layout = dict[int, int]  # tasks on each node
@@ -41,7 +43,7 @@ class Memo(dict[K, V]):
 
 
 class Demand(NamedTuple):
-    cpus: int
+    cpus: float
     memory_mb: int
     gpus: int
 
@@ -58,22 +60,32 @@ def demand(request: Request, kind: NodeKind, tasks: int, node_count: int = 1) ->
         ceil_divide(request.gpus or 0, node_count),
         ceil_divide(tasks, request.tasks_per_gpu) if request.tasks_per_gpu else 0,
     )
-    cpus = max(
+    cpus: float = max(
         (1 if request.overcommit else tasks) * (request.cpus_per_task or 1),
         gpus * (request.cpus_per_gpu or 0),
         request.min_cpus or 0,
         kind.cpus if request.exclusive else 0,
     )
+    if request.pod and request.pod.millicpus is not None:
+        whole, part = divmod(request.pod.millicpus, 1000)
+        cpus = request.pod.millicpus / 1000 if part else whole or LEAST_CPUS
     memory_mb = (
         kind.memory_mb
         if 0 in (request.memory_mb, request.memory_per_cpu_mb)
         else request.memory_mb
-        or cpus * (request.memory_per_cpu_mb or 0)
+        or int(cpus) * (request.memory_per_cpu_mb or 0)
         or gpus * (request.memory_per_gpu_mb or 0)
     )
     if request.exclusive:
         gpus = max(gpus, kind.gpus_of(request.gpu_type))
     return Demand(cpus, memory_mb, gpus)
+
+
+def extras_of(request: Request, memory_mb: int) -> Amounts:
+    """What else it books on a node of Kubernetes, where memory is counted to the byte."""
+    if request.pod is None:
+        return ()
+    return tuple(({"pods": 1, "memory": memory_mb << 20} | dict(request.pod.extras)).items())
 
 
 class Compact(NamedTuple):
@@ -96,6 +108,7 @@ class Shape:
     most: int
     headroom: Vector = 0  # What must be free beyond its needs when it starts.
     confine: "Callable[[Shape, list[Offer]], Layout | None] | None" = None  # replaces `take`
+    barred: Callable[[], NodeSet] | None = None  # nodes that it cannot have at present
     preempts: bool = False
     parts: "Sequence[Shape]" = ()  # of a bundle
 
@@ -123,6 +136,9 @@ class Shape:
         self.least_cpus = min(
             (self.demand(kind, self.least).cpus for kind in self.kinds), default=0
         )
+
+    def among(self, usable: NodeSet) -> NodeSet:
+        return self.nodes & usable & ~self.barred() if self.barred else self.nodes & usable
 
     def __lt__(self, other: "Shape") -> bool:
         return False  # A ticket may meet an outdated copy of itself.
@@ -216,8 +232,10 @@ class Shape:
         gpu_type = self.request.gpu_type
         if cpus > kind.cpus or memory_mb > kind.memory_mb or gpus > kind.gpus_of(gpu_type):
             return None
+        if not kind.has(extras := extras_of(self.request, memory_mb)):
+            return None
         typed = gpus * unit(kind.gpu_lane(gpu_type)) if gpus and gpu_type else 0
-        return vector(cpus, memory_mb, gpus) + typed
+        return vector(cpus, memory_mb, gpus) + typed + kind.extra_vector(extras)
 
     def room(self, kind: NodeKind, *stocks: Stock) -> int:
         """How many tasks fit in every one of these stocks, or 0 if too few do."""

@@ -12,6 +12,7 @@ from rota.engine.scheduling.vectors import (
     CPU,
     EMPTY_NODE,
     GUARDS,
+    ONE_CPU,
     NodeKind,
     NodeSet,
     Stock,
@@ -113,13 +114,13 @@ class Timeline:
             nodes |= closure.nodes if closure.start < end and start < closure.end else 0
         return nodes
 
-    def most_spare_cpus(self) -> int:
+    def most_spare_cpus(self) -> float:
         """On any one node."""
         most = 0
         for (_, free), nodes in self.vacancies.items():
             if nodes & self.usable and (spare := amount(free, CPU)) > most:
                 most = spare
-        return most // 1000
+        return most / ONE_CPU
 
     def _set(self, node: int, kind: NodeKind, free: Stock) -> None:
         group, vacancies, bit = (self.kind[node], self.free[node]), self.vacancies, 1 << node

@@ -7,12 +7,17 @@ each lane, which a subtraction borrows exactly when that resource runs out.
 from collections.abc import Iterator, Sequence
 from functools import cache
 
+from rota.model.pods import Amounts
+
 Vector = int
 Stock = int
 NodeSet = int
 
 CPU, MEMORY, GPU, FIRST_GPU_TYPE = range(4)
-_LANES = 12
+ONE_CPU = 10**6
+# A pod may ask for no CPU. It is given the least, of which a node for pods has some to spare.
+LEAST_CPUS, _SPARE_FOR_PODS = 1 / ONE_CPU, 999
+_LANES = 14
 _LANE_BITS = 48
 _GUARD_BIT = 1 << (_LANE_BITS - 1)
 GUARDS = sum(_GUARD_BIT << lane * _LANE_BITS for lane in range(_LANES))
@@ -22,9 +27,8 @@ def unit(lane: int) -> Vector:
     return 1 << lane * _LANE_BITS
 
 
-def vector(cpus: int, memory_mb: int = 0, gpus: int = 0) -> Vector:
-    """CPUs are counted in thousandths."""
-    return cpus * 1000 + (memory_mb << _LANE_BITS) + (gpus << 2 * _LANE_BITS)
+def vector(cpus: float, memory_mb: int = 0, gpus: int = 0) -> Vector:
+    return round(cpus * ONE_CPU) + (memory_mb << _LANE_BITS) + (gpus << 2 * _LANE_BITS)
 
 
 def amount(stock: Stock, lane: int) -> int:
@@ -68,11 +72,25 @@ def lowest(nodes: NodeSet, count: int) -> NodeSet:
 class NodeKind:
     """What makes nodes interchangeable to a request. `node_kind` gives one object for each."""
 
-    __slots__ = ("cpus", "gpu_types", "memory_mb", "stock")
+    __slots__ = ("cpus", "extras", "gpu_types", "memory_mb", "stock")
 
-    def __init__(self, cpus: int, memory_mb: int, gpu_types: tuple[str, ...]) -> None:
+    def __init__(
+        self, cpus: float, memory_mb: int, gpu_types: tuple[str, ...], extras: Amounts
+    ) -> None:
         self.cpus, self.memory_mb, self.gpu_types = cpus, memory_mb, gpu_types
         self.stock: Stock = GUARDS + vector(cpus, memory_mb) + self.gpu_vector(gpu_types)
+        # Other resources get the lanes that are left, by name, with their amounts.
+        lanes = range(FIRST_GPU_TYPE + len(set(gpu_types)), _LANES)
+        self.extras = {name: (lane, has) for lane, (name, has) in zip(lanes, extras, strict=False)}
+        self.stock += self.extra_vector(extras) + _SPARE_FOR_PODS * bool(extras)
+
+    def has(self, extras: Amounts) -> bool:
+        return all(
+            name in self.extras and wanted <= self.extras[name][1] for name, wanted in extras
+        )
+
+    def extra_vector(self, extras: Amounts) -> Vector:
+        return sum(unit(self.extras[name][0]) * n for name, n in extras if name in self.extras)
 
     def gpus_of(self, gpu_type: str | None) -> int:
         return self.gpu_types.count(gpu_type) if gpu_type else len(self.gpu_types)
@@ -85,9 +103,11 @@ class NodeKind:
 
 
 @cache
-def node_kind(cpus: int, memory_mb: int, gpu_types: tuple[str, ...]) -> NodeKind:
+def node_kind(
+    cpus: float, memory_mb: int, gpu_types: tuple[str, ...], extras: Amounts = ()
+) -> NodeKind:
     """`gpu_types` has an entry for each device, in sorted order."""
-    return NodeKind(cpus, memory_mb, gpu_types)
+    return NodeKind(cpus, memory_mb, gpu_types, extras)
 
 
 EMPTY_NODE = node_kind(0, 0, ())

@@ -134,7 +134,7 @@ def _hosts(request: Element) -> list[str]:
     return list(dict.fromkeys(entry.partition(":")[0].strip() for entry in entries))
 
 
-def _processors(request: Element, nodes: Mapping[str, NodeRow]) -> int | None:
+def _processors(request: Element, nodes: Mapping[str, NodeRow]) -> float | None:
     each = request.get("ReqProcPerTask", "1")
     if each.rstrip("*") == "-1":  # every processor of each node
         sizes = [nodes[host]["cpus"] if host in nodes else None for host in _hosts(request)]
