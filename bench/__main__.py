@@ -15,6 +15,7 @@ BENCHMARKS = (
     "replay",
     "limits",
     "shares",
+    "kubernetes",
     "monitor",
 )
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -166,7 +167,7 @@ def test_it_survives_restarts_expired_watches_and_refusals(kube, fresh):
     eventually(lambda: job_named(fresh, "lost")["state"] == "NODE_FAIL")
     assert "lost" in kube.pods()
 
-    # With no share of the server, every binding gets 429. Meanwhile another binder takes one pod.
+    # With no share of the server, bindings that come together get 429.
     flow = "/apis/flowcontrol.apiserver.k8s.io/v1"
     limited = {
         "nominalConcurrencyShares": 0,
@@ -181,17 +182,34 @@ def test_it_survives_restarts_expired_watches_and_refusals(kube, fresh):
     kube.ok("POST", f"{flow}/prioritylevelconfigurations", level)
     kube.ok("POST", f"{flow}/flowschemas", {"metadata": {"name": "none"}, "spec": schema})
     eventually(lambda: "status" in str(kube.ok("GET", f"{flow}/flowschemas/none")["status"]))
+    fresh.ok("rota", "queue", "stop", "kubernetes")
     kube.add(*(pod(f"p{n}") for n in range(60)))
-    eventually(lambda: "Too many requests" in (fresh.home / "logs/controller.log").read_text())
+    job_named(fresh, "p59")
+    fresh.ok("rota", "queue", "start", "kubernetes")
+    eventually(lambda: "answered 429" in (fresh.home / "logs/controller.log").read_text())
     kube.ok("DELETE", f"{flow}/flowschemas/none")
     fresh.kill("controller")
-    kube.add(pod("raced"))
     kube.ok("DELETE", "pods/stays")
-    kube.ok("POST", "pods/raced/binding", {"metadata": {"name": "raced"}, "target": {"name": "c"}})
+    # Without the right to watch, Rota hears late of what another binder does, and so gets 409.
+    rule = '[{"op": "replace", "path": "/rules/1/verbs", "value": ["list"]}]'
+    kube.kubectl("patch", "clusterrole", "rota", "--type=json", f"--patch={rule}")
     fresh.up()
+
+    def has_had_a_conflict():
+        fresh.ok("rota", "queue", "stop", "kubernetes")
+        kube.add(pod(name := f"raced{len(kube.pods())}"))
+        job_named(fresh, name)
+        kube.ok(
+            "POST", f"pods/{name}/binding", {"metadata": {"name": name}, "target": {"name": "z"}}
+        )
+        fresh.ok("rota", "queue", "start", "kubernetes")
+        eventually(lambda: job_named(fresh, name)["state"] == "FAILED")
+        return re.search(b'code="409".*subresource="binding"', kube.send("GET", "/metrics")[1])
+
+    eventually(has_had_a_conflict, 120)
     eventually(lambda: all(kube.placed().values()))
     running = {job["name"]: job["nodes"][0] for job in fresh.json("jobs")}
-    assert running == {k: v for k, v in kube.placed().items() if k not in ("lost", "raced")}
+    assert running == {name: at for name, at in kube.placed().items() if at in ("a", "c")}
 
 
 def member(name, application, count=0, cpu="2", parameters="", **fields):

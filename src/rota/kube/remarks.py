@@ -1,5 +1,6 @@
 """Saying what is happening to a pod: events, and the condition that autoscalers read."""
 
+import time
 from collections.abc import Iterable
 from functools import partial
 from itertools import islice
@@ -59,6 +60,7 @@ class Remarks:
     def explain_waits(self) -> None:
         """For some of the waiting pods each time, so that a long queue costs no more."""
         cluster, mirror = self._bridge.service.cluster, self._bridge.mirror
+        cluster.now = time.time()
         reasons, told, jobs = Reasons(cluster), 0, cluster.waiting.jobs.values()
         self._looked_to *= self._looked_to < len(jobs)
         for job in islice(jobs, self._looked_to, self._looked_to + _LOOKED_AT):

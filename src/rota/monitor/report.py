@@ -26,7 +26,7 @@ class Report(TypedDict):
     user: str
     states: dict[str, int]
     nodes: int | None
-    cpus: int | None
+    cpus: float | None
     memory_bytes: int | None
     gpus: int | None
     time_limit_s: int | None
