@@ -16,6 +16,7 @@ BENCHMARKS = (
     "limits",
     "shares",
     "kubernetes",
+    "growth",
     "monitor",
 )
 

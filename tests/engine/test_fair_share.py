@@ -59,7 +59,7 @@ def test_each_part_of_the_priority_orders_the_line():
 def test_a_priority_that_an_administrator_sets_stays_as_it_is():
     world = World(machine("n1", 1))
     _, first, second = world.submit(), world.submit(), world.submit()
-    shown = world.cluster.waiting.priorities.of
+    shown = world.cluster.waiting.priority
     world.act(
         second,
         control.update,

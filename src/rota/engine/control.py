@@ -191,7 +191,7 @@ def update(
     if priority:
         is_pinned = cluster.actor is None or priority <= job.priority
         if not is_pinned:  # A user gives up points, but cannot keep those that would have gone.
-            shown = cluster.waiting.priorities.of(job, job.spec.queues[0], cluster.now)
+            shown = cluster.waiting.priority(job, job.spec.queues[0], cluster.now)
             priority = max(1, job.priority - shown + priority)
     # Taking back a nice value gives back no more than it cost.
     ceiling = max(job.priority, BASE_PRIORITY - spec.nice)

@@ -52,7 +52,7 @@ def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> 
         cluster.scheduler.experience.note_wait(cluster.now - job.eligible_at, cluster.now)
     job.state = State.RUNNING
     job.run = Run(job.attempts, queue, shares, cluster.now, steps_started=int(not job.leading_step))
-    job.run.priority = cluster.waiting.priorities.of(job, queue, cluster.now)
+    job.run.priority = cluster.waiting.priority(job, queue, cluster.now)
     job.attempts += 1
     job.reason, job.detail = None, ""
     cluster.file(job, "start", hostlist.compress(share.node for share in shares))

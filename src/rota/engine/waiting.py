@@ -204,11 +204,21 @@ class Waiting:
         lead = self._lead(standing, job.is_pinned, now)
         return priorities.rank(job, queue) - lead, place_of(job)
 
+    def priority(self, job: Job, queue: str, now: float) -> int:
+        """As the order has it, which is quicker to tell than the sum of its parts."""
+        lead = self._lead(self._ledger.standing(job.spec, queue), job.is_pinned, now)
+        return (
+            job.priority
+            if job.is_pinned
+            else self.priorities.from_rank(self.priorities.rank(job, queue) - lead, now)
+        )
+
     def _lead(self, standing: Standing, is_pinned: bool, now: float) -> float:
         """That of the standing's lots if it has any, so that all its jobs keep their order."""
-        lots = self.backlog.lots.get(standing, {}).values()
-        peer = next((lot for lot in lots if lot.is_pinned == is_pinned), None)
-        return peer.lead if peer else self.priorities.lead(standing, is_pinned, now)
+        for lot in self.backlog.lots.get(standing, {}).values():
+            if lot.is_pinned == is_pinned:
+                return lot.lead
+        return self.priorities.lead(standing, is_pinned, now)
 
     def allowed_tasks(self, job: Job) -> int:
         tasks = min(len(job.indexes), _MOST_TASKS) if job.indexes else 1

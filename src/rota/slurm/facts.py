@@ -148,8 +148,8 @@ class Facts:
     def priority(self) -> int:
         if self.run or self.job.hold:
             return self.run.priority if self.run else 0
-        priorities, now = self.listing.cluster.waiting.priorities, self.listing.clock.now
-        return priorities.of(self.job, self.spec.queues[0], self.job.ended_at or now)
+        waiting, now = self.listing.cluster.waiting, self.listing.clock.now
+        return waiting.priority(self.job, self.spec.queues[0], self.job.ended_at or now)
 
     @property
     def het(self) -> tuple[int, int, str] | None:

@@ -1,6 +1,7 @@
 """The one ledger. The gate, fair share and the reports all read these tallies."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -10,11 +11,22 @@ from rota.engine.accounting.caps import Cap
 from rota.engine.accounting.tally import Entry, Tally, pack
 from rota.engine.hosts import Hosts
 from rota.engine.scheduling.shape import Memo
+from rota.engine.scheduling.vectors import NodeKind
 from rota.model.accounts import Association, Qos, QosFlag, ScopeId, Spent
 from rota.model.config import Config, QueueConfig
 from rota.model.job import Job, Share
 from rota.model.limits import Span
 from rota.model.spec import Spec
+
+_ONE_JOB = pack({"submitted": 1, "jobs": 1})
+
+
+@lru_cache(4096)
+def _held(cpus: float, memory_mb: int, gpus: int, kind: NodeKind) -> int:
+    """On one node. Fair share charges for the CPUs that the largest part of it stands for."""
+    part = min(1, max(memory_mb / (kind.memory_mb or 1), gpus / (len(kind.gpu_types) or 1)))
+    billing = max(cpus, part * kind.cpus)
+    return pack({"cpu": cpus, "mem": memory_mb, "node": 1, "gres/gpu": gpus, "billing": billing})
 
 
 class Party(NamedTuple):
@@ -122,23 +134,14 @@ class Ledger:
     def book(
         self, job: Job, queue: str, shares: Iterable[Share], start: float, deadline: float | None
     ) -> None:
-        cpus = memory_mb = gpus = billing = 0.0
-        nodes = []
+        held, nodes = 0, []
         for share in shares:
             nodes.append(node := self._hosts.named[share.node].index)
-            cpus, memory_mb = cpus + share.cpus, memory_mb + share.memory_mb
-            gpus += len(share.gpus)
-            # Fair share charges for the CPUs that the job's largest part of the node stands for.
-            kind = self._hosts.timeline.kind[node]
-            part = max(
-                share.memory_mb / (kind.memory_mb or 1),
-                len(share.gpus) / (len(kind.gpu_types) or 1),
+            held += _held(
+                share.cpus, share.memory_mb, len(share.gpus), self._hosts.timeline.kind[node]
             )
-            billing += max(share.cpus, min(1, part) * kind.cpus)
-        amounts = {"submitted": 1, "jobs": 1, "cpu": cpus, "mem": memory_mb, "node": len(nodes)}
-        held = pack(amounts | {"gres/gpu": gpus, "billing": billing})
         standing = self.running[job.id] = self.standing(job.spec, queue)
-        entry = Entry.of(held, standing.qos.usage_factor, start, deadline, tuple(nodes))
+        entry = Entry.of(_ONE_JOB + held, standing.qos.usage_factor, start, deadline, tuple(nodes))
         standing.entries[job.id] = entry
         for tally in standing.tallies:
             tally.enter(entry)
@@ -157,9 +160,10 @@ class Ledger:
 
     def charge(self, job_id: int, run_s: float, now: float) -> None:
         """Call this when a run has ended, just before it is released."""
-        standing = self.running[job_id]
+        standing, half_life_s = self.running[job_id], self._config.priority.half_life
+        cost = standing.entries[job_id].cost(run_s, half_life_s)
         for tally in standing.charged:
-            tally.charge(standing.entries[job_id], run_s, now, self._config.priority.half_life)
+            tally.charge(*cost, now, half_life_s)
             self._unsaved[tally.id] = tally
 
     def forget_use(self, scope: ScopeId) -> None:

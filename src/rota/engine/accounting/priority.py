@@ -42,8 +42,8 @@ class Priorities:
         self._age_rate = self.weights.age / 86400
         self._pars: dict[ScopeId, float] = {}  # by parent: the least strain of a waiting child
 
-    def of(self, job: Job, queue: str, now: float) -> int:
-        return max(1, round(sum(self.parts(job, queue, now))))
+    def from_rank(self, rank: float, now: float) -> int:
+        return max(1, round(self._age_rate * now - rank))
 
     def parts(self, job: Job, queue: str, now: float) -> Parts:
         if job.is_pinned:

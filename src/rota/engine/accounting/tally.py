@@ -50,6 +50,10 @@ class Entry(NamedTuple):
             held, rate, rate * _ms(start), timed_rate, timed_rate * _ms(deadline or 0), nodes
         )
 
+    def cost(self, run_s: float, half_life_s: float) -> tuple[int, float]:
+        """What it has spent of budgets, and what it adds to fair share's usage."""
+        return self.rate * _ms(run_s), _decayed_use(_lane(self.rate, "billing"), run_s, half_life_s)
+
     def amount(self, name: str) -> float:
         return _lane(self.held, name) / 1000
 
@@ -93,11 +97,10 @@ class Tally:
             if others := self.nodes.pop(node) - 1:
                 self.nodes[node] = others
 
-    def charge(self, entry: Entry, run_s: float, now: float, half_life_s: float) -> None:
-        """Take in a run that has ended."""
-        self._spent += entry.rate * _ms(run_s)
-        fresh = _decayed_use(_lane(entry.rate, "billing"), run_s, half_life_s)
-        self._usage, self._usage_at = self._past_usage(now, half_life_s) + fresh, now
+    def charge(self, spent: int, usage: float, now: float, half_life_s: float) -> None:
+        self._spent += spent
+        past = self._usage if now == self._usage_at else self._past_usage(now, half_life_s)
+        self._usage, self._usage_at = past + usage, now
 
     @property
     def is_idle(self) -> bool:
