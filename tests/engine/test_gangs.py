@@ -218,3 +218,28 @@ def test_crews_are_whole_under_crashes_and_everything_ends(seed, tmp_path):
         world.wait(86400)
     cluster = world.cluster
     assert not (cluster.jobs or cluster.crews or cluster.gangs.by_id or cluster.gangs.named)
+
+
+def test_members_that_come_before_the_nodes_are_back_lose_no_placeholder(tmp_path):
+    world = World(*TWO, store=Store(tmp_path / "db"))
+    gang = world.gang("g", (2, {"cpus_per_task": 4}))
+    world.submit(tasks=4)
+    world.crash()
+    members = world.submit(gang=(gang, "a"), array="1-2")
+    world.connect()
+    assert sorted(world.active()) == [f"{members}_1", f"{members}_2"]
+
+
+def test_members_wait_for_their_licences():
+    world = World(*TWO, config="[licenses]\nm = 1")
+    gang = world.gang("g", WORKERS)
+    first, second = (world.submit(gang=(gang, "a"), licences=(("m", 1),)) for _ in range(2))
+    assert world.state(second) is State.PENDING
+    world.end(first)
+    assert world.state(second) is State.RUNNING
+
+
+def test_a_gang_under_a_node_cap_takes_the_large_node():
+    world = World(*(machine(f"n{n}", 2) for n in range(4)), machine("big", 8))
+    world.manage("modify qos normal set GrpTRES=node=1")
+    assert world.job(world.gang("g", WORKERS)).run.nodes == ["big"]

@@ -264,3 +264,50 @@ def test_a_bad_definition_is_refused_and_changes_nothing(command, words):
     with pytest.raises(Refused, match=words):
         world.manage(command)
     assert (accounts.associations, accounts.qos) == before and not world.cluster.output.changes
+
+
+def test_giving_a_running_job_a_time_limit_does_not_dodge_its_budget():
+    world = lab("modify account lab set GrpTRESMins=cpu=2")
+    job = world.submit(spec=ANA)
+    [(_, refusal)] = world.act(job, control.update, changes={"time_limit_s": 3600})
+    assert refusal.reason == "AssocGrpCPUMinutesLimit"
+    assert world.act(job, control.update, changes={"time_limit_s": 100}) == []
+
+
+def test_an_uneven_layout_keeps_to_the_cap_on_each_node():
+    world = lab("modify user ana set MaxTRESPerNode=cpu=2")
+    world.submit(spec=RAJ, required_nodes=("n1",), tasks=3)
+    assert not world.job(world.submit(spec=ANA, required_nodes=("n1", "n2"), tasks=4)).run
+
+
+def test_a_finished_job_is_requeued_only_within_the_limits():
+    world = lab("modify user ana set MaxSubmitJobs=1")
+    world.end(job := world.submit(spec=ANA))
+    world.submit(spec=ANA)
+    [(_, refusal)] = world.act(job, control.requeue)
+    assert refusal.reason == "AssocMaxSubmitJobLimit"
+
+
+def test_a_job_reserves_only_a_layout_that_its_caps_allow():
+    world = lab("modify user ana set MaxTRES=node=1")
+    world.submit(spec=RAJ, nodes=4, cpus_per_task=2, time=3600)
+    job = world.submit(spec=ANA, tasks=4, time=600)
+    assert forecast.near(world.cluster)[job].start == world.now + 3600
+    assert world.job(world.submit(spec=RAJ, nodes=4, cpus_per_task=2, time=60)).run
+
+
+def test_a_user_reserves_for_no_more_jobs_than_could_run_at_once():
+    world = lab("modify user ana set MaxJobs=1")
+    world.submit(spec=RAJ, nodes=4, cpus_per_task=2, time=100)
+    world.submit(spec=ANA, cpus_per_task=4, time=600, array="1-4")
+    assert world.job(world.submit(spec=RAJ, nodes=3, time=600)).run
+
+
+def test_a_waiting_job_loses_a_qos_that_is_taken_away():
+    world = lab("add qos fast", "modify user ana set qos+=fast")
+    blocker, job = world.submit(nodes=4, exclusive=True), world.submit(spec=ANA | {"qos": "fast"})
+    world.manage("modify user ana set qos=normal")
+    world.end(blocker)
+    assert world.reason(job).word == "InvalidQOS"
+    world.manage("modify user ana set qos+=fast")
+    assert world.state(job) is State.RUNNING

@@ -186,3 +186,43 @@ def test_a_reservation_over_running_jobs_must_say_so():
         reserve(world, 100, 50, users=("u",))
     assert reserve(world, 200, 50, users=("u",))
     assert reserve(world, 100, 50, users=("u",), flags=("IGNORE_JOBS",))
+
+
+def test_a_preemptor_that_is_changed_during_the_grace_time_keeps_its_turn():
+    world = site(1, "GraceTime=60")
+    victim, job = world.submit(spec=LOW, tasks=4), world.submit(spec=HIGH)
+    world.act(job, control.update, changes={"comment": "new"})
+    world.wait(60)
+    assert stopping(world) == [victim]
+
+
+def test_a_job_preempts_nobody_if_the_grace_time_would_take_it_into_maintenance():
+    world = site(1, "GraceTime=600")
+    world.submit(spec=LOW, tasks=4, time=900)
+    reserve(world, 1000, 50, flags=("MAINT",))
+    assert not world.job(world.submit(spec=HIGH, time=900)).promise
+
+
+def test_a_promise_lapses_when_its_queue_stops():
+    world = site(1)
+    victim, job = world.submit(spec=LOW, tasks=4), world.submit(spec=HIGH)
+    world.do(control.set_queue_state, ["main"], {"started": False})
+    world.end(victim, code=-15)
+    assert world.reason(job).word == "PartitionDown"
+
+
+def test_a_qos_does_not_preempt_in_a_queue_that_has_its_own_order():
+    world = site(1, config='[queues.main]\n[queues.b]\npreempts = ["main"]\n[queues.c]')
+    world.submit(spec=LOW | {"queues": ("b",)}, tasks=4)
+    world.submit(spec=HIGH | {"queues": ("c",)})
+    assert not stopping(world)
+
+
+def test_an_overlapping_reservation_does_not_let_jobs_into_maintenance():
+    world = World()
+    world.do(reservations.put, Reservation("m", 1100, 1200, ("n1",), flags=("MAINT",)))
+    reserve(world, 0, 500, users=("u",), flags=("OVERLAP",))
+    assert [bool(world.job(world.submit(reservation="r", time=t)).run) for t in (101, 100)] == [
+        False,
+        True,
+    ]

@@ -104,6 +104,7 @@ def test_pods_are_placed_only_where_they_may_be(kube, fresh):
             pod("gpu2", {"nvidia.com/gpu": "1"}),
             pod("fpga2", {"example.com/fpga": "1"}),
             pod("intolerant", **zone("tainted")),
+            pod("absurd", {"memory": "1e300"}),
             pod("late", **zone("cordoned")),
             pod("gated", schedulingGates=[{"name": "wait"}], **zone("ports")),
             pod("apart", affinity=apart),
@@ -275,6 +276,16 @@ def test_yunikorns_annotations_make_gangs(kube, fresh):
     eventually(lambda: kube.placed()["soft"] and kube.pods()["hard"]["status"]["phase"] == "Failed")
     assert "never fit" in warning(kube, "huge")
     eventually(lambda: not holders(kube))
+
+    kube.add(member("origin", "six", 4, "1"))
+    eventually(lambda: len(holders(kube)) == 4)
+    # A pod with a placeholder's labels has no hold on any job.
+    labels = next(iter(holders(kube).values()))["metadata"]["labels"]
+    labels |= {"rota/job": str(job_named(fresh, "third")["id"])}
+    kube.add(pod("copy", metadata={"labels": labels}))
+    kube.ok("DELETE", "pods/origin")
+    eventually(lambda: not holders(kube) and "copy" not in kube.pods())
+    assert job_named(fresh, "third")["state"] == "RUNNING"
 
     # The quota has room for the pod and for one of its two placeholders.
     count = len(kube.pods())

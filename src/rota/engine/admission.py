@@ -75,7 +75,7 @@ def submit(
 
 def _seats(cluster: Cluster, spec: Spec) -> int:
     """Placeholders that have been counted as submitted, and that no member has yet come for."""
-    if not spec.gang:
+    if not spec.gang or not cluster.ledger.standing(spec, *spec.queues).caps:
         return 0
     roll = cluster.gangs.rolls[spec.gang[0]]
     members = roll.members[spec.gang[1]].values()
@@ -185,9 +185,18 @@ def _in_container(cluster: Cluster, spec: Spec) -> Spec:
     return replace(spec, queues=spec.queues or (pods.QUEUE,), request=replace(asked, pod=pod))
 
 
-def running_limit(cluster: Cluster, spec: Spec, queue: str) -> int | None:
+def running_limit(cluster: Cluster, job: Job, spec: Spec) -> int | None:
     """A running job's new time limit."""
-    terms = cluster.queues.terms(spec, queue)
+    assert job.run
+    terms = cluster.queues.terms(spec, job.run.queue)
+    if terms.time_limit_s and not job.spec.time_limit_s:
+        # A budget no longer ends it once it has a limit, so it must be able to pay for all of it.
+        left = terms._replace(
+            time_limit_s=max(1, terms.time_limit_s - int(job.elapsed_s(cluster.now)))
+        )
+        for cap, wanted in gate.charges(standing := cluster.ledger.running[job.id], left):
+            if cap in standing.budgets and wanted > cap.room(cluster.now):
+                raise refuse(Breach(cap.reason, cap.explain(wanted, cluster.now), Code.LIMIT))
     if terms.breach and terms.breach.code is Code.TIME_LIMIT:
         raise refuse(terms.breach)
     return terms.time_limit_s

@@ -100,6 +100,14 @@ class Backlog:
         self._feed(head[4])
         return True
 
+    def may_reserve(self, ticket: Ticket, planned: dict[Cap, float]) -> bool:
+        lot = next(lot for lot, _ in self.places[ticket.job] if lot.line == ticket.line)
+        sums = {cap: planned.get(cap, 0) + n for cap, n in lot.charges if not cap.rule.is_distinct}
+        if any(cap.rules_out(total) for cap, total in sums.items()):
+            return False
+        planned |= sums
+        return True
+
     def _next(self) -> Head | None:
         best = None
         for name, front in self._fronts.items():

@@ -144,6 +144,8 @@ def requeue(cluster: Cluster, job: Job, hold_by: str | None = None) -> None:
         raise Refused(f"job {job.label} is not a batch job", code=Code.NOT_BATCH)
     if not job.spec.requeue:
         raise Refused(f"job {job.label} was submitted with --no-requeue", code=Code.NOT_BATCH)
+    if job.state not in LIVE:
+        admission.admit(cluster, job.spec, job.task_count)
     job.hold = (job.hold if job.state in ACTIVE else None) or hold_by
     job.detail = ""
     if job.state in ACTIVE:
@@ -177,7 +179,7 @@ def update(
         raise Refused(f"job {job.label} is a pod, which has its own name and deadline")
     spec = replace(job.spec, **changes)
     if job.run and "time_limit_s" in changes:
-        limit_s = admission.running_limit(cluster, spec, job.run.queue)
+        limit_s = admission.running_limit(cluster, job, spec)
         spec = replace(spec, time_limit_s=limit_s)
     elif changes.keys() & {"request", "queues", "time_limit_s", "account", "qos"}:
         spec = admission.admit(cluster, spec, job.task_count, job.spec)

@@ -28,6 +28,7 @@ class Gangs:
         self.named: dict[tuple[str, str], Gang] = {}  # by user and name
         self.rolls: defaultdict[int, Roll] = defaultdict(Roll)
         self.stirred: dict[int, None] = {}
+        self.stalled: dict[int, None] = {}  # A member waits for a node or a licence to come back.
         self.timers: list[tuple[float, int]] = []  # a heap
         self.due_at: dict[int, float] = {}  # each one's first
         self.has_timers = True  # A forecast supposes that members come in time.

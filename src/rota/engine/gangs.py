@@ -46,7 +46,7 @@ def create(
     if old := cluster.gangs.named.get((groups[0].spec.user, name)):
         if key and old.key == key:
             return old
-        if not is_over(cluster, old):
+        if not (old.is_cancelled or is_over(cluster, old)):
             raise Refused(f"the gang {name!r} is in use", "cancel it, or choose another name")
     if len({group.name for group in groups}) < len(groups):
         raise Refused("two groups have the same name")
@@ -142,6 +142,8 @@ def release(cluster: Cluster, placeholder: Job, detail: str) -> None:
 
 def settle(cluster: Cluster) -> None:
     gangs = cluster.gangs
+    gangs.stirred |= gangs.stalled
+    gangs.stalled.clear()
     while gangs.timers and gangs.timers[0][0] <= cluster.now:
         gang_id = heappop(gangs.timers)[1]
         gangs.due_at.pop(gang_id, None)

@@ -225,7 +225,8 @@ def _outcome(job: Job, step: Step) -> State:
     exit = next((exit for exit in exits if exit.cause is not Cause.EXITED), exits[0])
     succeeded = exit.cause is Cause.EXITED and not step.code
     # A script may well exit with 0 after its steps were told to stop.
-    if job.run and job.run.preemption and (job.run.steps_started or not succeeded):
+    was_told = job.run and job.run.steps_started and not job.spec.request.pod
+    if job.run and job.run.preemption and (was_told or not succeeded):
         job.detail = PREEMPTED
         return State.PREEMPTED
     if succeeded:

@@ -97,12 +97,12 @@ def on_pod_host(cluster: Cluster, machine: Machine, health: Health) -> None:
         on_health(cluster, machine.name, health)
 
 
-def _jobs_on(cluster: Cluster, host: Host) -> list[Job]:
+def jobs_on(cluster: Cluster, host: Host) -> list[Job]:
     return [cluster.jobs[owner] for owner in host.shares if isinstance(owner, int)]
 
 
 def _steps_on(cluster: Cluster, host: Host) -> Iterator[tuple[Job, Step]]:
-    for job in _jobs_on(cluster, host):
+    for job in jobs_on(cluster, host):
         for step in cluster.steps[job.id].values():
             if host.name not in step.exits and any(s.node == host.name for s in step.shares):
                 yield job, step
@@ -130,7 +130,7 @@ def _resume(cluster: Cluster, host: Host, job: Job, step: Step) -> None:
 
 def _interrupt(cluster: Cluster, host: Host, detail: str, steps: list[tuple[Job, Step]]) -> None:
     """End the jobs that have lost this node, even those that had nothing running on it."""
-    for job in _jobs_on(cluster, host):
+    for job in jobs_on(cluster, host):
         if job.state is State.RUNNING:
             job.reason, job.detail = "NodeDown", detail
             lifecycle.wind_up(cluster, job, State.NODE_FAIL)

@@ -12,7 +12,6 @@ from rota.engine.accounting.ledger import Standing
 from rota.engine.cluster import Cluster
 from rota.engine.hosts import Promised
 from rota.engine.scheduling.line import Ticket
-from rota.engine.scheduling.plan import Plan
 from rota.engine.scheduling.shape import Memo
 from rota.engine.scheduling.vectors import fits
 from rota.engine.victims import Search
@@ -22,12 +21,10 @@ from rota.model.messages import Signal
 from rota.model.units import format_duration
 
 
-def preempt(cluster: Cluster, ticket: Ticket, _plan: Plan) -> bool:
+def preempt(cluster: Cluster, ticket: Ticket) -> bool:
     job, shape, timeline = cluster.jobs[ticket.job], ticket.shape, cluster.hosts.timeline
     own = cluster.ledger.standing(job.spec, ticket.queue)
-    is_prey = Memo[Standing, bool](
-        lambda other: _outranks(cluster, own, other) and not _outranks(cluster, other, own)
-    )
+    is_prey = Memo[Standing, bool](lambda other: _outranks(cluster, own, other))
     leaving: list[Hashable] = [chore.id for chore in cluster.chores.values() if chore.held]
     candidates = []
     for other_id, standing in cluster.ledger.running.items():
@@ -37,15 +34,18 @@ def preempt(cluster: Cluster, ticket: Ticket, _plan: Plan) -> bool:
         elif other.run and is_prey[standing]:
             # The least important go first, and then those that would lose the least work.
             candidates.append((standing.qos.priority, -other.run.started_at, -other_id))
-    if not candidates:
+    on_notice = [other for other in cluster.on_notice if is_prey[cluster.ledger.running[other]]]
+    if not (candidates or on_notice):
         return False
-    closed = timeline.closed(
-        shape.request.reservation, cluster.now, cluster.now + ticket.duration_s
-    )
+    grace_s = max((_grace_s(cluster, other) for other, prey in is_prey.items() if prey), default=0)
+    end = cluster.now + grace_s + cluster.config.cluster.kill_after + ticket.duration_s
+    closed = timeline.closed(shape.request.reservation, cluster.now, end)
     search = Search(timeline, shape, shape.among(timeline.usable) & ~closed, leaving)
     victims = search.fewest([-candidate[2] for candidate in sorted(candidates)])
-    layout = victims and search.layout(victims)
-    if not victims or not layout:
+    if victims is None or not (layout := search.layout(victims)):
+        return False
+    # Without a promise, a job that is on notice for somebody else might yet be spared.
+    if not victims and all(layout.keys().isdisjoint(timeline.claims[n].amounts) for n in on_notice):
         return False
     gone = {*leaving, *victims}
     shares = starting.shares_of(cluster, shape, layout, lambda host: host.free_gpus(gone))
@@ -61,15 +61,28 @@ def preempt(cluster: Cluster, ticket: Ticket, _plan: Plan) -> bool:
 
 
 def _outranks(cluster: Cluster, one: Standing, other: Standing) -> bool:
-    queue = cluster.config.queues.get(one.queue) or QueueConfig()
-    return other.qos.name in one.qos.preempts or other.queue in queue.preempts
+    """Between queues that have a part in preemption, they alone decide. So there is no circle."""
+    queues = cluster.config.queues
+    ranked = {
+        name for own, queue in queues.items() for prey in queue.preempts for name in (own, prey)
+    }
+    if one.queue != other.queue and ranked & {one.queue, other.queue}:
+        return one.queue in queues and other.queue in queues[one.queue].preempts
+    return other.qos.name in one.qos.preempts
+
+
+def _grace_s(cluster: Cluster, standing: Standing) -> int:
+    return (
+        standing.qos.grace_s
+        or (cluster.config.queues.get(standing.queue) or QueueConfig()).grace_time
+    )
 
 
 def _give_notice(cluster: Cluster, job: Job) -> None:
     assert job.run
-    qos = cluster.ledger.running[job.id].qos
+    standing = cluster.ledger.running[job.id]
     queue = cluster.config.queues.get(job.run.queue) or QueueConfig()
-    grace_s, mode = qos.grace_s or queue.grace_time, qos.preempt_mode or queue.preempt_mode
+    grace_s, mode = _grace_s(cluster, standing), standing.qos.preempt_mode or queue.preempt_mode
     requeues = mode is PreemptMode.REQUEUE and job.spec.can_rerun
     job.run.preemption = Preemption(cluster.now, cluster.now + grace_s, requeues)
     cluster.on_notice[job.id] = job
@@ -84,6 +97,8 @@ def _give_notice(cluster: Cluster, job: Job) -> None:
 
 def _end(cluster: Cluster, job: Job) -> None:
     job.detail = lifecycle.PREEMPTED
+    if job.spec.gang and job.spec.is_placeholder:
+        cluster.record_event(-job.spec.gang[0], "PlaceholderPreempted", job.spec.name)
     lifecycle.wind_up(cluster, job, State.PREEMPTED)
 
 
@@ -99,6 +114,7 @@ def settle(cluster: Cluster) -> None:
             job.run.preemption = None
             del cluster.on_notice[job.id]
             cluster.record(job, "reprieve")
+            cluster.scheduler.start_afresh()
     for job in list(cluster.promised.values()):
         _keep_promise(cluster, job)
 
@@ -113,6 +129,10 @@ def _keep_promise(cluster: Cluster, job: Job) -> None:
     ):
         cluster.withdraw(job)
         cluster.file(job, "update", "a node that was freed for it can take no work")
+        return
+    if not cluster.waiting.may_run(job, promise.queue):
+        cluster.withdraw(job)
+        cluster.file(job, "update", "its queue or its limits have changed")
         return
     is_free = all(
         host.online and gpus.isdisjoint(host.booked_gpus(but={Promised(job.id)}))

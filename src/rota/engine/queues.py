@@ -68,7 +68,7 @@ class Queues:
     def follow_nodes(self) -> None:
         """Call this when a node or a reservation comes, goes or changes."""
         self._hosts.timeline.closures = {
-            name: Closure(each.start, each.end, self._hosts.select(each.nodes), each.may_overlap)
+            name: Closure(each.start, each.end, self._hosts.select(each.nodes), each.rank)
             for name, each in self._reservations.items()
         }
         self.nodes.clear()
@@ -140,6 +140,8 @@ class Queues:
 
     def _lack(self, request: Request, config: QueueConfig, bounds: Bounds) -> Breach | None:
         name = request.reservation
+        if bounds.lapse:
+            return Breach(*bounds.lapse, Code.ACCOUNT)
         if request.pod and (what := request.pod.unsupported):
             return Breach("BadConstraints", f"it has {what}, which Rota cannot keep to")
         if name and name not in self._reservations:

@@ -60,7 +60,7 @@ def _names(cluster: Cluster, chosen: NodeSet) -> tuple[str, ...]:
 def _taken(cluster: Cluster, reservation: Reservation) -> tuple[NodeSet, NodeSet]:
     """The nodes that other reservations have meanwhile, and those that other jobs may."""
     reserved = busy = 0
-    for other in () if reservation.may_overlap else cluster.reservations.values():
+    for other in () if reservation.rank else cluster.reservations.values():
         if (
             other.name != reservation.name
             and other.start < reservation.end > reservation.start < other.end

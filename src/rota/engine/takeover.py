@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from rota.engine import lifecycle, starting
 from rota.engine.cluster import Cluster
 from rota.engine.scheduling.shape import Shape
+from rota.engine.scheduling.vectors import fits
 from rota.model.errors import Refused
 from rota.model.gang import Gang, GangState
 from rota.model.job import Job, Share, State
@@ -86,10 +87,14 @@ def _seat_one(cluster: Cluster, member: Job, placeholders: Mapping[int, Job]) ->
     if terms.breach:
         return False
     shape = terms.shapes[0]
-    placeholder = None
+    timeline, placeholder, must_wait = cluster.hosts.timeline, None, False
+    has_licences = all(fits(need, timeline.free[node]) for node, need in shape.licences.items())
     for placeholder in (job for job in placeholders.values() if job.state is State.RUNNING):
         assert placeholder.run
         if share := _within(cluster, shape, placeholder.run.shares[0]):
+            if not (has_licences and timeline.usable >> cluster.hosts.named[share.node].index & 1):
+                must_wait = True
+                continue
             queue, left_s = placeholder.run.queue, (placeholder.deadline or inf) - cluster.now
             job = starting.take_from_line(cluster, member, queue)
             # Other jobs were planned to start when the gang's time is up.
@@ -99,7 +104,9 @@ def _seat_one(cluster: Cluster, member: Job, placeholders: Mapping[int, Job]) ->
             lifecycle.conclude(cluster, placeholder, State.COMPLETED, 0)
             lifecycle.start(cluster, job, queue, (share,))
             return True
-    if placeholder and not member.has_yielded:
+    if must_wait and member.spec.gang:
+        cluster.gangs.stalled[member.spec.gang[0]] = None
+    elif placeholder and not member.has_yielded:
         # It must queue as an ordinary job, and would otherwise wait for its own gang's room.
         member.has_yielded = True
         cluster.record(member)
@@ -110,14 +117,18 @@ def _seat_one(cluster: Cluster, member: Job, placeholders: Mapping[int, Job]) ->
 
 def _within(cluster: Cluster, shape: Shape, held: Share) -> Share | None:
     host = cluster.hosts.named[held.node]
-    usable = shape.among(cluster.hosts.timeline.usable) & (shape.required or -1)
+    usable = shape.among(shape.required or -1)
     if not usable >> host.index & 1 or shape.fewest_nodes > 1:
         return None
     demand = shape.demand(cluster.hosts.timeline.kind[host.index], shape.tasks)
     suitable = (gpu for gpu in host.gpus if shape.request.gpu_type in (None, gpu.type))
     gpus = [gpu.index for gpu in suitable if gpu.index in held.gpus]
     share = starting.share_of(shape.request, host, shape.tasks, demand, gpus)
-    fits = (
+    is_smaller = (
         share.cpus <= held.cpus and share.memory_mb <= held.memory_mb and len(gpus) >= demand.gpus
     )
-    return share if fits and not Counter(dict(share.extras)) - Counter(dict(held.extras)) else None
+    return (
+        share
+        if is_smaller and not Counter(dict(share.extras)) - Counter(dict(held.extras))
+        else None
+    )

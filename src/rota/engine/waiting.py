@@ -241,8 +241,15 @@ class Waiting:
         ):
             line = line_name(queue, job.spec.request.reservation)
             terms = self.terms(job, queue)
+            standing = self._ledger.standing(job.spec, queue)
             for shape in self._shapes(job, queue, terms):
+                if standing.caps_resources and not (shape.parts or shape.is_fixed):
+                    shape = self._variants(shape, standing, terms.time_limit_s, False)
                 yield Ticket(0, place_of(job), job.id, choice, line, shape, terms.duration_s)
+
+    def may_run(self, job: Job, queue: str) -> bool:
+        """Apart from what other jobs hold."""
+        return bool(self._shapes(job, queue, self.terms(job, queue)))
 
     def _shapes(self, job: Job, queue: str, terms: Terms) -> tuple[Shape, ...]:
         queues = {standing.queue for standing, _ in terms.members} if terms.members else (queue,)

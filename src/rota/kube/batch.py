@@ -40,7 +40,7 @@ class BatchPod:
     def __init__(self, bridge: "Bridge", step: StepId, node: str, position: int) -> None:
         self._bridge, self._step, self.node, self._position = bridge, step, node, position
         self._api, self._service = bridge.api, bridge.service
-        self.name = f"rota-{bridge.mirror.identity[:6]}-{step.job}-{step.attempt}-{position}"
+        self.name = f"{bridge.mirror.prefix(step.job)}{step.attempt}-{position}"
         self._namespace = bridge.config.namespace or bridge.api.namespace
         self._record = _record_of(bridge, self.name)
 

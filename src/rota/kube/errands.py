@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from rota.engine import control, gangs
 from rota.engine.cluster import Cluster
-from rota.kube import manifests, yunikorn
+from rota.kube import manifests, translate, yunikorn
 from rota.kube.api import pods_in
 from rota.kube.batch import BatchPod
 from rota.kube.intake import CREATING, end_step, job_of, placeholder_key
@@ -144,10 +144,22 @@ class Errands:
             is_running = job and job.state is State.RUNNING and job.attempts == attempt + 1
             return bool(is_running and seen and not seen.spec.node_name)
 
+        def is_allowed() -> bool:
+            seen, asked = (
+                self._mirror.nodes.get(node),
+                self._service.cluster.jobs[job_id].spec.request.pod,
+            )
+            return bool(seen and asked and translate.admits(seen, asked.rules))
+
         await self._await_room(node)
         while is_wanted():
+            if not is_allowed():
+                problem = f"{node} changed before it could be bound"
+                await self._service.change(partial(_decline, job_id, attempt, problem))
+                return
+            body = manifests.binding(pod, node)
             reply = await self._bridge.api.request(
-                "POST", path, manifests.binding(pod, node), is_wanted
+                "POST", path, body, lambda: is_wanted() and is_allowed()
             )
             if reply.is_ok:
                 self._bound |= {pod.uid} if is_wanted() else set()

@@ -6,6 +6,7 @@ It compares states and does not follow messages, so it may be run again at any t
 import logging
 from collections import Counter
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,14 +14,14 @@ from msgspec.structs import replace
 from rota.engine import admission, control, gangs, lifecycle, nodes
 from rota.engine.cluster import Cluster
 from rota.kube import translate, yunikorn
-from rota.kube.manifests import CLUSTER_LABEL
+from rota.kube.manifests import CLUSTER_LABEL, SCHEDULER
 from rota.kube.mirror import Key, Mirror, id_of
 from rota.kube.objects import Pod
 from rota.model.errors import Refused
 from rota.model.gang import Gang, GangState, Group
 from rota.model.job import ACTIVE, LIVE, Cause, Exit, Job, Share, State
 from rota.model.node import Health
-from rota.model.pods import QUEUE, PodId
+from rota.model.pods import QUEUE, USER_PREFIX
 from rota.model.spec import Request, Spec
 
 log = logging.getLogger(__name__)
@@ -39,9 +40,14 @@ class Remark(NamedTuple):
 
 def job_of(cluster: Cluster, mirror: Mirror, pod: Pod) -> Job | None:
     """A user's pod is a job, and one that Rota made belongs to one."""
-    job = cluster.jobs.get(cluster.keyed.get(pod.metadata.uid.encode()) or mirror.maker(pod) or 0)
-    is_made = job and (job.spec.image or job.spec.is_placeholder)
-    return job if not is_made or (job and job.spec.request.pod) else None
+    meta = pod.metadata
+    if job := cluster.jobs.get(cluster.keyed.get(meta.uid.encode(), 0)):
+        return job
+    # Anyone can copy the labels.
+    job = cluster.jobs.get(mirror.maker(pod) or 0)
+    if job and job.spec.pod and job.spec.is_placeholder:
+        return job if placeholder_key(job) == (meta.namespace, meta.name) else None
+    return job if job and job.spec.image and meta.name.startswith(mirror.prefix(job.id)) else None
 
 
 def placeholder_key(job: Job) -> Key:
@@ -88,7 +94,7 @@ class Intake:
             health = Health(translate.fault_of(node), taken=self._taken(name))
             nodes.on_pod_host(cluster, translate.machine_of(node), health)
         elif host and not host.node.is_removed:
-            for job in [cluster.jobs[owner] for owner in host.shares if isinstance(owner, int)]:
+            for job in nodes.jobs_on(cluster, host):
                 pod = job.spec.is_users_pod and job.spec.pod and self._mirror.find(job.spec.pod)
                 if pod and not pod.spec.node_name:
                     end_step(
@@ -123,20 +129,26 @@ class Intake:
             is_ready = pod and not (
                 node or pod.spec.scheduling_gates or pod.metadata.deletion_timestamp
             )
-            if pod and is_ready and not pod.has_ended and CLUSTER_LABEL not in pod.metadata.labels:
+            is_placeholder = last.metadata.labels.keys() >= {CLUSTER_LABEL, "placeholder"}
+            if (
+                pod
+                and is_ready
+                and not (pod.has_ended or is_placeholder or self._mirror.maker(pod))
+            ):
                 self._submit(pod)
         elif job.spec.is_placeholder:
-            is_its_own = placeholder_key(job) == (last.metadata.namespace, last.metadata.name)
-            if is_its_own and (pod is None or pod.has_ended):
+            if pod is None or pod.has_ended:
                 gangs.release(cluster, job, NEVER_PLACED)
-        elif job.spec.is_users_pod and job.state in LIVE:
+        elif job.spec.is_users_pod:
             self.follow(job, pod, last)
 
     def follow(self, job: Job, pod: Pod | None, last: Pod | None) -> None:
         """`last` is the pod as it last was, if that is known."""
         cluster = self.cluster
-        if pod is None and (gang := self._gang_of_origin(job)):
+        if (pod is None or pod.metadata.deletion_timestamp) and (gang := self._gang_of_origin(job)):
             gangs.disband(cluster, gang, "the pod that asked for it went away")
+        if job.state not in LIVE:
+            return
         if last and last.has_ended and job.run:
             end_step(cluster, job, exit_of(last, cluster.now))
         elif (
@@ -171,8 +183,8 @@ class Intake:
             lifecycle.finish(self.cluster, job, state)
 
     def _submit(self, pod: Pod) -> None:
-        spec = _spec(id_of(pod), translate.request_of(pod.spec), pod.spec.active_deadline_seconds)
         try:
+            spec = _spec(pod, translate.request_of(pod.spec))
             if yunikorn.defines_groups(pod) or yunikorn.group_name(pod):
                 gang = self._gang_for(pod, spec)
                 if gang and gang.state is GangState.FAILED:
@@ -194,7 +206,7 @@ class Intake:
         ):
             return gang
         if not yunikorn.defines_groups(pod):
-            if any(self._is_origin(other, pod) for other in self._mirror.pods.values()):
+            if (pod.metadata.namespace, name) in self._unbegun:
                 raise Refused("it waits for its gang, which has not been made")
             return gang
         try:
@@ -202,9 +214,7 @@ class Intake:
         except Refused as refusal:
             self._tell(pod, Remark("GangScheduling", "TaskGroupsError", str(refusal)))
             return None
-        groups = [
-            Group(g.name, g.min_member, _spec(id_of(pod), g.request())) for g in definition.groups
-        ]
+        groups = [Group(g.name, g.min_member, _spec(pod, g.request())) for g in definition.groups]
         try:
             gang = gangs.create(cluster, name, groups, definition.is_hard, definition.timeout_s)
         except Refused as refusal:
@@ -218,29 +228,30 @@ class Intake:
         )
         return gang
 
-    def _is_origin(self, other: Pod, pod: Pod) -> bool:
-        """Whether the other pod has yet to begin this one's gang."""
-        return (
-            yunikorn.defines_groups(other)
-            and other.metadata.namespace == pod.metadata.namespace
-            and yunikorn.application(other) == yunikorn.application(pod)
-            and other.spec.scheduler_name == pod.spec.scheduler_name
-            and not (other.spec.node_name or other.has_ended)
-            and other.metadata.uid.encode() not in self.cluster.keyed
-        )
+    @cached_property
+    def _unbegun(self) -> set[tuple[str, str]]:
+        """The namespaces and applications in which a pod has yet to begin its gang."""
+        return {
+            (pod.metadata.namespace, yunikorn.application(pod))
+            for pod in self._mirror.pods.values()
+            if pod.spec.scheduler_name == SCHEDULER
+            and not (pod.spec.node_name or pod.has_ended)
+            and yunikorn.defines_groups(pod)
+            and pod.metadata.uid.encode() not in self.cluster.keyed
+        }
 
 
-def _spec(pod: PodId, request: Request, time_limit_s: int | None = None) -> Spec:
+def _spec(pod: Pod, request: Request) -> Spec:
     return Spec(
-        pod.name,
-        f"k8s:{pod.namespace}",
+        pod.metadata.name,
+        USER_PREFIX + pod.metadata.namespace,
         translate.NOBODY,
         translate.NOBODY,
         request,
         queues=(QUEUE,),
-        time_limit_s=time_limit_s,
+        time_limit_s=pod.spec.active_deadline_seconds,
         requeue=False,
         is_detached=True,
-        account=pod.namespace,
-        pod=pod,
+        account=pod.metadata.namespace,
+        pod=id_of(pod),
     )

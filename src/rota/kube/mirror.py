@@ -35,6 +35,10 @@ class Mirror:
         text = labels.get(JOB_LABEL, "") if labels.get(CLUSTER_LABEL) == self.identity else ""
         return int(text[:18]) if text.isdecimal() else None
 
+    def prefix(self, job_id: int) -> str:
+        """Of the names of a batch job's pods."""
+        return f"rota-{self.identity[:6]}-{job_id}-"
+
     def labels(self, job_id: int) -> dict[str, str]:
         return {CLUSTER_LABEL: self.identity, JOB_LABEL: str(job_id)}
 

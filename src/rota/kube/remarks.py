@@ -96,7 +96,9 @@ class Remarks:
                 else {"resourceVersion": seen.metadata.resource_version}
             )
             path = pods_in(pod.namespace, pod.name, "status")
-            await self._bridge.api.request("PATCH", path, {"metadata": meta, "status": status})
+            body = {"metadata": meta, "status": status}
+            if (await self._bridge.api.request("PATCH", path, body)).status == 409:
+                self.forget(seen)  # So it is said again.
 
     def _post(self, pod: PodId, is_warning: bool, reason: str, action: str, note: str) -> None:
         self._events.append((pod.namespace, manifests.event(pod, is_warning, reason, action, note)))

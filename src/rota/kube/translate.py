@@ -11,14 +11,12 @@ from rota.kube.objects import Node, Pod, PodSpec, Quantities
 from rota.model.errors import Refused
 from rota.model.job import Share
 from rota.model.node import Gpu, Machine
-from rota.model.pods import GPU, PodRequest, Port, Rules
+from rota.model.pods import GPU, PodRequest, Port, Rules, Taint
 from rota.model.spec import Request
 
 NOBODY = 2**32 - 2  # A pod has no user, so only administrators see it.
 
-_QUANTITY = re.compile(
-    r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([-+]?[0-9]{1,2})|(\w*))"
-)
+_QUANTITY = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE]([-+]?[0-9]+)|(\w*))")
 _UNITS = {unit: Fraction(1000) ** (n - 3) for n, unit in enumerate([*"num", "", *"kMGTPE"])}
 _UNITS |= {f"{unit}i": Fraction(1024) ** n for n, unit in enumerate("KMGTPE", start=1)}
 _MOST, _MOST_MILLICPUS, _MOST_GPUS = 2**45, 10**10, 4096
@@ -34,8 +32,9 @@ def quantity(text: str, scale: int = 1) -> int:
     match = _QUANTITY.fullmatch(text)
     if not match or (match[3] or "") not in _UNITS:
         raise Refused(f"{text!r} is not a quantity")
-    unit = Fraction(10) ** int(match[2]) if match[2] else _UNITS[match[3]]
-    return min(_MOST, ceil(Fraction(match[1]) * unit * scale))
+    # The API server takes any length and exponent.
+    unit = Fraction(10) ** max(-400, min(400, int(match[2][:12]))) if match[2] else _UNITS[match[3]]
+    return min(_MOST, ceil(Fraction(match[1][:200]) * unit * scale))
 
 
 def amounts(quantities: Quantities) -> Counter[str]:
@@ -134,12 +133,21 @@ def machine_of(node: Node) -> Machine:
         boot_id=node.metadata.uid,
         runs_pods=True,
         labels=node.metadata.labels,
-        taints=tuple(taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule"),
+        taints=_taints(node),
         # Pods come first, in case there are more resources than the scheduler can count.
         extras=tuple(
             sorted(has.items(), key=lambda item: (item[0] not in ("pods", "memory"), item))
         ),
     )
+
+
+def _taints(node: Node) -> tuple[Taint, ...]:
+    return tuple(taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule")
+
+
+def admits(node: Node, rules: Rules) -> bool:
+    meta = node.metadata
+    return not fault_of(node) and rules.admit(meta.name, meta.labels, _taints(node))
 
 
 def fault_of(node: Node) -> str:

@@ -113,11 +113,12 @@ def placeholder(
         "terminationGracePeriodSeconds": 0,
     }
     marks = {f"{_PREFIX}placeholder": "true", f"{_PREFIX}task-group-name": group.name}
+    of_application = {key: meta.labels[key] for key in _APPLICATION_KEYS[:2] if key in meta.labels}
     owner = {"apiVersion": "v1", "kind": "Pod", "name": meta.name, "uid": meta.uid}
     return {
         "metadata": {
             "name": name,
-            "labels": (group.labels or {}) | {"placeholder": "true"} | labels,
+            "labels": (group.labels or {}) | {"placeholder": "true"} | labels | of_application,
             "annotations": (group.annotations or {}) | marks,
             "ownerReferences": [owner],
         },

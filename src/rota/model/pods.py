@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from rota.model.value import Value
 
 QUEUE = "kubernetes"
+USER_PREFIX = "k8s:"  # With its namespace, this stands for a pod's user.
 Amounts = tuple[tuple[str, int], ...]  # of resources, by Kubernetes's names and in its units
 Port = tuple[str, str, int]  # protocol, address (empty for all) and number
 

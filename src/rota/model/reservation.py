@@ -18,5 +18,6 @@ class Reservation(Value, frozen=True):
         return "ACTIVE" if self.start <= now < self.end else "INACTIVE"
 
     @property
-    def may_overlap(self) -> bool:
-        return "MAINT" in self.flags or "OVERLAP" in self.flags
+    def rank(self) -> int:
+        """One that has a rank may overlap others."""
+        return 2 if "MAINT" in self.flags else int("OVERLAP" in self.flags)

@@ -7,6 +7,7 @@ from rota.model.accounts import NORMAL, ROOT, Association, Qos, ScopeId
 from rota.model.config import AccountingConfig
 from rota.model.errors import Code, Refused
 from rota.model.limits import RULES, Limits, Per
+from rota.model.pods import USER_PREFIX
 from rota.model.spec import Spec
 
 BUILT_IN = (
@@ -14,6 +15,7 @@ BUILT_IN = (
     Association(ROOT, ROOT),
     Qos(NORMAL, "Normal QOS default"),
 )
+_ROOTS_OWN = ScopeId("", ROOT, ROOT)
 
 
 class Accounts:
@@ -105,6 +107,21 @@ class Accounts:
         only = allowed[0] if len(allowed) == 1 else NORMAL
         return self.qos.get(name or "") or self.qos[self.named_default_qos(association) or only]
 
+    def lapse(self, association: Association, qos: Qos) -> tuple[str, str] | None:
+        """A right that a waiting job no longer has, in Slurm's word and in plain words."""
+        user, account = association.user, association.account
+        if association.id not in self.associations:
+            if account in (ROOT, self._config.default_account) or user.startswith(USER_PREFIX):
+                return None
+            return "InvalidAccount", f"{user} has no association for the account {account!r}"
+        if (
+            self.has_qos
+            and association.id != _ROOTS_OWN
+            and qos.name not in self.allowed_qos(association)
+        ):
+            return "InvalidQOS", f"{user} may not use the QOS {qos.name!r} in {account!r}"
+        return None
+
     def check(self, spec: Spec, queue: str, is_admin: bool) -> None:
         """Refuse an account or QOS that is not the user's to use."""
         own = self.of_user.get(spec.user, {}).values()
@@ -121,7 +138,7 @@ class Accounts:
                 problem = f"the default account {default!r} does not exist"
                 raise Refused(problem, "an administrator can add it", Code.ACCOUNT)
         allowed = self.allowed_qos(association)
-        if is_admin and (is_blank or association in BUILT_IN) and allowed == (NORMAL,):
+        if is_admin and (is_blank or association.id == _ROOTS_OWN) and allowed == (NORMAL,):
             allowed = tuple(self.qos)
         name = spec.qos or self.qos_of(association, None).name
         if self.has_qos and name not in allowed:

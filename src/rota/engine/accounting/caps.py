@@ -34,7 +34,11 @@ class Ask(NamedTuple):
 
 def amount_of(name: str, demand: Demand, nodes: int) -> float:
     # A job that books no memory still uses some, so a cap that is used up stops it.
-    amounts = {"cpu": demand.cpus, "mem": demand.memory_mb or _A_LITTLE, "gres/gpu": demand.gpus}
+    amounts = {
+        "cpu": max(demand.cpus, _A_LITTLE),
+        "mem": demand.memory_mb or _A_LITTLE,
+        "gres/gpu": demand.gpus,
+    }
     return nodes if name == "node" else amounts.get(name, 1)
 
 
@@ -53,7 +57,7 @@ class Cap(NamedTuple):
             return amount
         amount *= 1 if rule.is_per_job else factor
         if ask.time_limit_s is None:  # It draws on a budget as it goes.
-            return amount and (_A_LITTLE if rule.span is Span.EVER else inf)
+            return min(amount, _A_LITTLE) if rule.span is Span.EVER or amount <= _A_LITTLE else inf
         return amount * ask.time_limit_s / rule.unit_s
 
     def used(self, now: float) -> float:

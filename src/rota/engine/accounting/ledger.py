@@ -41,6 +41,7 @@ class Bounds(NamedTuple):
 
     most_s: tuple[tuple[str, float], ...] = ()  # resource seconds for one job, by what is counted
     flags: tuple[QosFlag, ...] = ()
+    lapse: tuple[str, str] | None = None
 
 
 class Standing:
@@ -79,7 +80,11 @@ class Standing:
             for rule, limit, *_ in self.caps
             if rule.span is Span.AHEAD and (rule.is_per_job or self.qos.usage_factor)
         )
-        self.bounds = Bounds(most_s, tuple({flag: 0 for each in both for flag in each.flags}))
+        self.bounds = Bounds(
+            most_s,
+            tuple({flag: 0 for each in both for flag in each.flags}),
+            accounts.lapse(self.lineage[0], self.qos),
+        )
 
     def count(self, sign: int) -> None:
         for tally in self.tallies:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 
 from rota.engine.scheduling.shape import Demand, Layout, Shape
 from rota.engine.scheduling.vectors import (
@@ -52,8 +53,12 @@ class Bundle(Shape):
 
     @cached_property
     def fewest_nodes(self) -> int:
-        """As it would be packed onto idle nodes."""
-        return len(self.pack(self._idle(self.nodes)) or ())
+        """As it would be packed onto the largest idle nodes that can hold it."""
+        kinds = sorted(self.kinds, key=lambda kind: -kind.cpus)
+        packings = (
+            self.pack(self._idle(nodes)) for nodes in accumulate(map(self.kinds.__getitem__, kinds))
+        )
+        return len(next(filter(None, packings), ()))
 
     def fits_when_idle(self, nodes: NodeSet) -> bool:
         return self.pack(self._idle(nodes)) is not None

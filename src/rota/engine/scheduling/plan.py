@@ -177,7 +177,11 @@ class Plan:
         compact, nodes = shape.compact, shape.among(self.timeline.usable)
         if compact is None or (compact.nodes & nodes).bit_count() < compact.node_count:
             return self._earliest_spread(shape, nodes, duration_s, not_before)
-        if shape.is_flexible and 2 * nodes.bit_count() < self._spreading_budget // 10:
+        if (
+            shape.is_flexible
+            and not shape.confine
+            and 2 * nodes.bit_count() < self._spreading_budget // 10
+        ):
             return self._earliest_spread(shape, nodes, duration_s, not_before)
         if nodes.bit_count() == 1:
             node = nodes.bit_length() - 1

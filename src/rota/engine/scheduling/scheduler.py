@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import islice
 from math import inf
-from typing import Protocol
+from typing import Any, Protocol
 
 from rota.engine.scheduling.line import Line, Ticket
 from rota.engine.scheduling.plan import Placement, Plan
@@ -21,7 +21,7 @@ from rota.model.config import QueueConfig
 # It returns none if the job cannot have this layout after all.
 Starter = Callable[[Ticket, Layout, Plan], Sequence[int]]
 # Claims room for the job at the cost of others, if it can, and then removes its tickets.
-Preemptor = Callable[[Ticket, Plan], bool]
+Preemptor = Callable[[Ticket], bool]
 
 _MAX_KNOWN_SHAPES = 50_000
 _FEEDING_EFFORT = 1 / 8
@@ -34,6 +34,9 @@ class Source(Protocol):
 
     def has_more(self) -> bool:
         """Whether it has a job that would be within its line's depth."""
+
+    def may_reserve(self, ticket: Ticket, planned: dict[Any, float]) -> bool:
+        """Whether it could run beside those that have reservations, which `planned` adds up."""
 
     def feed_before(self, ticket: Ticket | None) -> bool:
         """Take one step towards adding all that go before this. False if there is none to take."""
@@ -137,6 +140,7 @@ class Pass:
         self._misfits: dict[Shape, float] = {}  # the shortest duration that did not fit
         self._spare_cpus = spare = timeline.most_spare_cpus()
         self._reserved: set[int] = set()
+        self._planned: dict[Any, float] = {}
         self._may_preempt = bool(scheduler.source and scheduler.source.has_preemptors)
         for name, line in scheduler.lines.items():
             self._allowance[name], heads = line.reservations, line.heads
@@ -187,7 +191,7 @@ class Pass:
                 source = source and self.source
                 if ticket in scheduler.tickets.get(ticket.job, ()):  # An array has more tasks.
                     heappush(candidates, ticket)
-            elif shape.preempts and not layout and preempt and preempt(ticket, plan):
+            elif shape.preempts and not layout and preempt and preempt(ticket):
                 effort -= 1
                 scheduler.start_afresh()
             else:
@@ -227,6 +231,8 @@ class Pass:
             self._reserved.add(first.job)
             for _ in range(tasks):
                 allowed = [t for t in tickets if t.line in allowance and t.tasks]
+                if scheduler.source and not scheduler.source.may_reserve(first, self._planned):
+                    break
                 best = earliest_of(self.plan, allowed)
                 if best and best[1].start < now:  # A plan that was kept begins in the past.
                     best = earliest_of(self.plan, allowed, now)

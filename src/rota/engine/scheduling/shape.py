@@ -184,7 +184,9 @@ class Shape:
         """Whether it books the same wherever it runs."""
         widest = max(self.max_nodes, self.grows_to)
         return not self.kinds or (
-            widest == self.fewest_nodes and self.smallest_total == self.largest_total(widest)
+            widest == self.fewest_nodes
+            and not self.is_flexible
+            and self.smallest_total == self.largest_total(widest)
         )
 
     def largest_total(self, count: int) -> Demand:

@@ -36,7 +36,7 @@ class Closure(NamedTuple):
     start: float
     end: float
     nodes: NodeSet
-    overrides: bool = False  # Other closures do not keep its jobs out.
+    rank: int = 0  # If it has one, overlapping closures of no higher rank let its jobs in.
 
 
 class Timeline:
@@ -106,7 +106,12 @@ class Timeline:
         """What keeps out a job that is within this one, or within none."""
         own = self.closures.get(within or "")
         others = [closure for name, closure in self.closures.items() if name != within]
-        return [Closure(0, own.start, own.nodes), *others * (not own.overrides)] if own else others
+        if own is None:
+            return others
+        return [
+            Closure(0, own.start, own.nodes),
+            *(c for c in others if not own.rank or c.rank > own.rank or c.start >= own.end),
+        ]
 
     def closed(self, within: str | None, start: float, end: float) -> NodeSet:
         nodes = 0
