@@ -4,15 +4,20 @@ import re
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from rota.model import hostlist
-from rota.model.chore import Chore
+from rota.controller.call import decode, printable
+from rota.model import filenames, hostlist
+from rota.model.chore import Chore, ChoreKind
 from rota.model.job import Job, Run, Share, Step
 from rota.model.node import PRIVATE_TMP_PREFIX
+from rota.model.spec import Program
+from rota.model.units import exit_text, wait_status
 
 if TYPE_CHECKING:
     from rota.engine.cluster import Cluster
 
 _OF_PART = re.compile("SLURM_(JOB_(?![GU])|CPUS_PER|GPUS(?!_ON)|MEM_|NPROCS|NTASKS|TASKS)")
+
+_CONTEXTS = {ChoreKind.PROLOG: "prolog_slurmd", ChoreKind.HOUSEKEEPING: "epilog_slurmd"}
 
 # What a job's processes must not pass on to the jobs and steps that they submit.
 DESCRIPTIVE_PREFIXES = (
@@ -22,7 +27,7 @@ DESCRIPTIVE_PREFIXES = (
     b"SLURM_ARRAY_",
     b"SLURM_CPUS_",
     b"SLURM_DISTRIBUTION=",
-    b"SLURM_GPUS",
+    b"SLURM_GPU",
     b"SLURM_HET_",
     b"SLURM_JOB",
     b"SLURM_MEM_PER_",
@@ -32,6 +37,7 @@ DESCRIPTIVE_PREFIXES = (
     b"SLURM_RESTART_COUNT=",
     b"SLURM_STEP",
     b"SLURM_TASK",
+    b"SLURM_THREADS_PER_CORE=",
     b"PMI_FD=",
     b"PMI_RANK=",
     b"PMI_SIZE=",
@@ -69,6 +75,7 @@ def of_job(cluster_name: str, job: Job, run: Run, share: Share) -> Variables:
         "SLURM_JOB_NUM_NODES": len(run.shares),
         "SLURM_JOB_PARTITION": run.queue,
         "SLURM_JOB_QOS": spec.qos or "normal",
+        "SLURM_JOB_RESERVATION": request.reservation,
         "SLURM_JOB_UID": spec.uid,
         "SLURM_JOB_USER": spec.user,
         "SLURM_MEM_PER_CPU": request.memory_per_cpu_mb,
@@ -78,6 +85,7 @@ def of_job(cluster_name: str, job: Job, run: Run, share: Share) -> Variables:
         "SLURM_NODELIST": nodes,
         "SLURM_NPROCS": tasks,
         "SLURM_NTASKS": tasks,
+        "SLURM_NTASKS_PER_GPU": request.tasks_per_gpu,
         "SLURM_NTASKS_PER_NODE": request.tasks_per_node,
         "SLURM_OPEN_MODE": {True: "a", False: "t", None: None}[spec.program.append],
         "SLURM_PRIO_PROCESS": 0,
@@ -117,18 +125,44 @@ def of_parts(cluster: "Cluster", job: Job) -> Variables:
     return variables
 
 
+def about(cluster_name: str, job: Job, node: str = "") -> Variables:
+    """For the site's hooks and mailer. They may run as root, so users' text is made printable."""
+    spec, run = job.spec, job.run or Run(0, job.spec.queues[0], (Share(""),), 0)
+    share = next((share for share in run.shares if share.node == node), run.shares[0])
+    stdin, stdout, stderr = filenames.of_job(job)
+    variables = of_job(cluster_name, job, run, share) | {
+        "ROTA_JOB_UID": spec.uid,
+        "ROTA_JOB_USER": spec.user,
+        "SLURM_JOB_COMMENT": spec.comment,
+        "SLURM_JOB_CONSTRAINTS": spec.request.constraint,
+        "SLURM_JOB_RESTART_COUNT": sum(each.attempt < run.attempt for each in job.earlier_runs),
+        "SLURM_JOB_STDERR": stderr or None,
+        "SLURM_JOB_STDIN": stdin or None,
+        "SLURM_JOB_STDOUT": stdout or None,
+        # An allocation's own process runs in /, which no clean-up must be told is the job's.
+        "SLURM_JOB_WORK_DIR": spec.program.submit_directory
+        if spec.is_allocation
+        else spec.program.directory,
+        "SLURM_UID": spec.uid,
+    }
+    if node and share.gpus:
+        variables |= _of_gpus(share.gpus)
+    if run.outcome:
+        variables |= {
+            "SLURM_JOB_DERIVED_EC": wait_status(run.worst_step_code),
+            "SLURM_JOB_EXIT_CODE": wait_status(run.code),
+            "SLURM_JOB_EXIT_CODE2": exit_text(run.code),
+        }
+    return {name.decode(): printable(decode(value)) for name, value in encode(variables).items()}
+
+
 def of_chore(cluster_name: str, chore: Chore, node: str) -> Variables:
-    """These run as root, so they get no text that a user has chosen."""
-    variables: Variables = {
+    return (about(cluster_name, chore.job, node) if chore.job else {}) | {
         "ROTA_NODE": node,
         "SLURMD_NODENAME": node,
         "SLURM_CLUSTER_NAME": cluster_name,
+        "SLURM_SCRIPT_CONTEXT": _CONTEXTS.get(chore.kind),
     }
-    if chore.id.job:
-        variables |= dict.fromkeys(("ROTA_JOB_ID", "SLURM_JOB_ID", "SLURM_JOBID"), chore.id.job)
-        variables |= dict.fromkeys(("ROTA_JOB_USER", "SLURM_JOB_USER"), chore.user)
-        variables |= dict.fromkeys(("ROTA_JOB_UID", "SLURM_JOB_UID"), chore.uid)
-    return variables
 
 
 def of_script(share: Share) -> Variables:
@@ -141,16 +175,13 @@ def of_script(share: Share) -> Variables:
     }
 
 
-def of_step(step: Step, position: int, ranks: range, umask: int) -> Variables:
+def of_step(step: Step, program: Program, position: int, ranks: range, umask: int) -> Variables:
     share, tasks = step.shares[position], sum(step.world or (each.tasks for each in step.shares))
     layout = _repeats([each.tasks for each in step.shares])
     variables = {
         "SLURM_GTIDS": _listed(ranks),
         "SLURM_LAUNCH_NODE_IPADDR": "127.0.0.1",
-        "SLURM_NNODES": len(step.shares),
         "SLURM_NODEID": position,
-        "SLURM_NPROCS": tasks,
-        "SLURM_NTASKS": tasks,
         "SLURM_STEPID": step.id.number,
         "SLURM_STEP_GPUS": _listed(share.gpus) or None,
         "SLURM_STEP_ID": step.id.number,
@@ -158,9 +189,11 @@ def of_step(step: Step, position: int, ranks: range, umask: int) -> Variables:
         "SLURM_STEP_NUM_NODES": len(step.shares),
         "SLURM_STEP_NUM_TASKS": tasks,
         "SLURM_STEP_TASKS_PER_NODE": layout,
-        "SLURM_TASKS_PER_NODE": layout,
         "SLURM_UMASK": f"{umask:04o}",
     }
+    if not program.keeps_job_counts:
+        variables |= dict.fromkeys(("SLURM_NPROCS", "SLURM_NTASKS"), tasks)
+        variables |= {"SLURM_NNODES": len(step.shares), "SLURM_TASKS_PER_NODE": layout}
     if tasks > 1:
         variables["SLURM_DISTRIBUTION"] = "block"
     if step.spec and step.spec.request.cpus_per_task:
@@ -169,15 +202,14 @@ def of_step(step: Step, position: int, ranks: range, umask: int) -> Variables:
 
 
 def of_task(rank: int, local_rank: int, gpus: tuple[int, ...]) -> Variables:
-    devices = _listed(gpus)
     # Set even when empty: unset would mean every device.
-    variables = {"SLURM_PROCID": rank, "SLURM_LOCALID": local_rank, "CUDA_VISIBLE_DEVICES": devices}
-    if gpus:
-        variables |= dict.fromkeys(
-            ("GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"), devices
-        )
-        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-    return variables
+    variables = {"SLURM_PROCID": rank, "SLURM_LOCALID": local_rank, "CUDA_VISIBLE_DEVICES": ""}
+    return variables | _of_gpus(gpus) if gpus else variables
+
+
+def _of_gpus(gpus: tuple[int, ...]) -> Variables:
+    names = "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"
+    return dict.fromkeys(names, _listed(gpus)) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 def encode(variables: Variables) -> dict[bytes, bytes]:

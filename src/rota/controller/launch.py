@@ -8,7 +8,7 @@ from msgspec.msgpack import decode
 from rota.controller import environment
 from rota.engine.cluster import Cluster, Start
 from rota.engine.lifecycle import timing
-from rota.model import filenames
+from rota.model import filenames, gpu_binding
 from rota.model.chore import Chore
 from rota.model.job import Job, Run, Step, StepId
 from rota.model.messages import Launch, Task, Tenant, Timing
@@ -83,17 +83,16 @@ class Launcher:
         if job.spec.parts:
             variables |= environment.of_parts(cluster, job)
         if step.id.number < 0:
-            ranks, gpus_each = range(1), None
+            ranks, gpus = range(1), [share.gpus]
             variables |= environment.of_script(share)
         else:
             first = step.first_rank + sum(each.tasks for each in step.shares[:position])
             ranks = range(first, first + share.tasks)
-            gpus_each = (step.spec or job.spec).request.gpus_per_task
-            gpus_each = gpus_each if (gpus_each or 0) * share.tasks <= len(share.gpus) else None
-            variables |= environment.of_step(step, position, ranks, context.umask)
+            each = (step.spec or job.spec).request.gpus_per_task
+            gpus = gpu_binding.visible(program.gpu_binding, each, share.gpus, share.tasks)
+            variables |= environment.of_step(step, program, position, ranks, context.umask)
 
         def task(local: int, rank: int) -> Task:
-            gpus = share.gpus[local * gpus_each :][:gpus_each] if gpus_each else share.gpus
             stdin, stdout, stderr = (
                 pattern
                 and filenames.expand(pattern, job, program, step.id.number, node, position, rank)
@@ -101,7 +100,7 @@ class Launcher:
             )
             if program.stdin_rank not in (None, rank):
                 stdin = NO_FILE
-            own = environment.encode(variables | environment.of_task(rank, local, gpus))
+            own = environment.encode(variables | environment.of_task(rank, local, gpus[local]))
             return Task(rank, own, stdin, stdout, stderr)
 
         devices, spec = machine.gpus if step.spec is None else (), job.spec

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from rota.engine.cluster import Cluster
 from rota.model.chore import Chore, ChoreKind
 from rota.model.config import HookConfig
-from rota.model.job import Cause, Exit, Job, Share, StepId
+from rota.model.job import Cause, Exit, Job, Run, StepId
 from rota.model.messages import Signal, Stop
 from rota.model.node import Drain
 
@@ -13,17 +15,15 @@ from rota.model.node import Drain
 _SILENCE_MARGIN_S = 5
 
 
-def begin_for_job(
-    cluster: Cluster, kind: ChoreKind, job: Job, attempt: int, shares: tuple[Share, ...]
-) -> None:
-    """`shares` are the run's. Housekeeping takes them over, so the job must have let them go."""
+def begin_for_job(cluster: Cluster, kind: ChoreKind, job: Job, run: Run) -> None:
+    """Housekeeping takes over the run's shares, so the job must have let them go."""
     is_prolog = kind is ChoreKind.PROLOG
     config = cluster.config.prolog if is_prolog else cluster.config.housekeeping
-    chore = _new(cluster, StepId(job.id, attempt, kind.value), config, (s.node for s in shares))
-    chore.user, chore.uid = job.spec.user, job.spec.uid
+    chore = _new(cluster, StepId(job.id, run.attempt, kind.value), config, run.nodes)
+    chore.job, chore.uid = replace(job, run=replace(run), dependency=None), job.spec.uid
     if not is_prolog:
         delay = cluster.config.housekeeping.release_after
-        chore.held, chore.release_after_s = shares, None if delay is None else int(delay)
+        chore.held, chore.release_after_s = run.shares, None if delay is None else int(delay)
     cluster.record_event(job.id, str(kind))
     _begin(cluster, chore)
     for node in [node for node in chore.active if cluster.hosts.named[node].is_lost]:

@@ -16,6 +16,7 @@ from rota.engine.accounting.ledger import Ledger
 from rota.engine.family import Family
 from rota.engine.gang_index import Gangs
 from rota.engine.hosts import Host, Hosts, Owner, Promised
+from rota.engine.mail import Letter, Post
 from rota.engine.queues import Queues
 from rota.engine.scheduling.scheduler import Scheduler
 from rota.engine.scheduling.timeline import FOREVER
@@ -55,13 +56,14 @@ class Output:
 
     changes: Changes = field(default_factory=Changes)
     effects: list[tuple[str, Effect]] = field(default_factory=list)
-    notices: list[Notice] = field(default_factory=list)
+    notices: list[Notice | Letter] = field(default_factory=list)
 
 
 class Cluster:
     def __init__(self, config: Config, snapshot: Snapshot, now: float) -> None:
-        self.config, self.now, self.next_id = config, now, snapshot.next_id
-        self.output = Output()
+        self.config, self.now = config, now
+        self.next_id = max(snapshot.next_id, config.cluster.first_job_id)
+        self.output, self.post = Output(), Post(self)
         self.hosts = Hosts(config)
         self.jobs: dict[int, Job] = {}
         self.steps: defaultdict[int, dict[int, Step]] = defaultdict(dict)  # live ones, by job
@@ -141,6 +143,8 @@ class Cluster:
         self.output.changes.jobs[job.id] = job
         if event:
             self.output.changes.events.append(Event(job.id, self.now, event, detail))
+            if job.spec.mail:
+                self.post.note_event(job, event)
 
     def record_event(self, job_id: int, event: str, detail: str = "") -> None:
         if job_id:
@@ -208,6 +212,8 @@ class Cluster:
             self.gangs.note(job, is_live=True)
         if job.run and job.state in ACTIVE:
             self._book(job.id, job, job.run, job.run.started_at)
+            if job.spec.mail:
+                self.post.note_running(job)
             if job.run.preemption and not job.run.outcome:
                 self.on_notice[job.id] = job
             return

@@ -50,5 +50,9 @@ class Family:
         return any(self.states[state] for state in LIVE)
 
     @property
+    def has_failures(self) -> bool:
+        return self.states[State.COMPLETED] + self.states[State.CANCELLED] < len(self.records)
+
+    @property
     def succeeded(self) -> bool:
         return self.states[State.COMPLETED] == len(self.records)

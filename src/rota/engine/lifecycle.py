@@ -60,7 +60,7 @@ def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> 
     if job.spec.is_placeholder:
         return
     if cluster.config.prolog.command and not job.spec.request.pod:
-        chores.begin_for_job(cluster, ChoreKind.PROLOG, job, job.run.attempt, shares)
+        chores.begin_for_job(cluster, ChoreKind.PROLOG, job, job.run)
     else:
         _start_leading_step(cluster, job, job.run)
 
@@ -281,7 +281,7 @@ def _close(cluster: Cluster, job: Job) -> None:
     if cluster.config.housekeeping.command and (
         run.outcome is not State.PENDING or cluster.config.prolog.command
     ):
-        chores.begin_for_job(cluster, ChoreKind.HOUSEKEEPING, job, run.attempt, run.shares)
+        chores.begin_for_job(cluster, ChoreKind.HOUSEKEEPING, job, run)
 
 
 def finish(cluster: Cluster, job: Job, state: State) -> None:

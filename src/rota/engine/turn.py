@@ -26,6 +26,7 @@ def advance(cluster: Cluster, effort: float = inf) -> None:
     nodes.finish_removals(cluster)
     dependencies.settle(cluster)
     cluster.pass_time()
+    cluster.post.pass_time()
     _settle(cluster, may_start=effort > 0)
     cluster.waiting.review(cluster.now)
     while effort > 0 and not cluster.scheduler.is_settled:
@@ -63,6 +64,7 @@ def next_change_at(cluster: Cluster) -> float:
 def next_wake_at(cluster: Cluster) -> float | None:
     others = (
         cluster.next_expiry_at(),
+        cluster.post.next_wake_at(),
         chores.next_wake_at(cluster),
         cluster.waiting.next_review_at(),
     )

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from rota.model.job import Record, Share, StepId
+from rota.model.job import Job, Record, Share, StepId
 
 
 class ChoreKind(IntEnum):
@@ -24,7 +24,7 @@ class Chore(Record):
     started_at: float
     deadline: float
     active: list[str]  # the nodes on which it has yet to end
-    user: str = ""
+    job: Job | None = None  # as it was when the chore began
     uid: int = 0
     held: tuple[Share, ...] = ()  # what stays booked
     release_after_s: int | None = None

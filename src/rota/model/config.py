@@ -84,6 +84,8 @@ class ClusterConfig(Section, frozen=True):
     exclude: Hosts = Hosts()
     required_mounts: tuple[AbsolutePath, ...] = ()
     notify: Command = ()
+    mail: Command = ()
+    first_job_id: Annotated[int, Meta(ge=1, lt=2**31)] = 1
     administrators: tuple[str, ...] = ()
     open_queue: bool = False
 

@@ -62,6 +62,8 @@ class Program(Value, frozen=True):
     terminal: tuple[int, int] | None = None  # rows and columns
     kill_on_bad_exit: bool = False
     serves_pmi: bool = False
+    gpu_binding: str = ""
+    keeps_job_counts: bool = False  # of tasks and nodes, in its variables
 
 
 class Array(Value, frozen=True):
@@ -78,6 +80,11 @@ class EarlySignal(Value, frozen=True):
     signal: int
     lead_s: int
     to_script: bool = False
+
+
+class Mail(Value, frozen=True):
+    address: str
+    occasions: tuple[str, ...]  # as --mail-type names them, in lower case
 
 
 class Spec(Value, frozen=True):
@@ -106,6 +113,7 @@ class Spec(Value, frozen=True):
     image: str | None = None  # in which its script runs
     wckey: str | None = None
     comment: str | None = None
+    mail: Mail | None = None
     submit_host: str = ""
     submit_line: str = ""
 

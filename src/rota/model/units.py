@@ -72,5 +72,25 @@ def format_duration(seconds: float) -> str:
     return text or "0s"
 
 
+def long_duration(seconds: float | None, absent: str = "UNLIMITED") -> str:
+    """00:05:00 or 1-02:00:00."""
+    if seconds is None:
+        return absent
+    minutes, second = divmod(max(0, int(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    return f"{f'{days}-' if days else ''}{hour:02}:{minute:02}:{second:02}"
+
+
+def exit_text(code: int) -> str:
+    """3:0 for an exit code, and 0:9 for a signal, which is given as its negative."""
+    return f"{max(code, 0)}:{max(-code, 0)}"
+
+
+def wait_status(code: int) -> int:
+    """The same, as wait(2) gives it."""
+    return code << 8 if code > 0 else -code
+
+
 def counted(count: float, noun: str) -> str:
     return f"{round(count, 3):.12g} {noun}{'' if count == 1 else 's'}"

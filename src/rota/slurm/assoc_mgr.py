@@ -6,7 +6,7 @@ from rota.controller.call import Call, printable
 from rota.engine.accounting import report
 from rota.engine.accounting.report import Gauge, Gauges, Section
 from rota.model.limits import RULES, Limits, Span
-from rota.slurm.clock import long_duration
+from rota.model.units import long_duration
 from rota.slurm.command import Arguments
 from rota.slurm.facts import Listing
 from rota.slurm.table import print_lines

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from rota.model.errors import Refused
+from rota.model.units import long_duration
 
 _STANDARD = "%Y-%m-%dT%H:%M:%S"
 _OWN_ZONE = os.environ.get("TZ")
@@ -98,16 +99,6 @@ def _read(text: str, styles: tuple[str, ...]) -> datetime | None:
         except ValueError:
             continue
     return None
-
-
-def long_duration(seconds: float | None, absent: str = "UNLIMITED") -> str:
-    """00:05:00 or 1-02:00:00."""
-    if seconds is None:
-        return absent
-    minutes, second = divmod(max(0, int(seconds)), 60)
-    hours, minute = divmod(minutes, 60)
-    days, hour = divmod(hours, 24)
-    return f"{f'{days}-' if days else ''}{hour:02}:{minute:02}:{second:02}"
 
 
 def short_duration(seconds: float | None, absent: str = "UNLIMITED") -> str:

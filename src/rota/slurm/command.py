@@ -89,14 +89,14 @@ class Command:
                 return await self.run(call, Arguments(self, values, operands)) or 0
             return 0
         except (Failure, Refused, UsageError, BadValue) as error:
-            failure = self._explain(error)
+            failure = self.explain(error)
             call.warn(*failure.lines)
             return failure.status
 
     def error(self, *lines: str, status: int = 1) -> Failure:
         return Failure(*(f"{self.program}: error: {line}" for line in lines), status=status)
 
-    def _explain(self, error: Exception) -> Failure:
+    def explain(self, error: Exception) -> Failure:
         if isinstance(error, Failure):
             return error
         if isinstance(error, UsageError):

@@ -53,6 +53,7 @@ class Listing:
     def __init__(self, call: Call, cluster: Cluster) -> None:
         self.cluster, self.environment = cluster, call.environment
         self.call = call
+        self.size: Callable[[int], str] = format_memory
         self.clock = Clock(call.environment)
         cluster.now = self.clock.now  # Reasons say how long is left.
         self.reasons, self.forecasts = Reasons(cluster), call.service.forecasts
@@ -357,7 +358,3 @@ def tres_text(
     amounts = {"cpu": cpus, "mem": memory_mb and size(memory_mb), "node": nodes}
     amounts |= {"billing": billing, "gres/gpu": gpus}
     return ",".join(f"{name}={amounts[name]}" for name in order or amounts if amounts[name])
-
-
-def exit_text(code: int) -> str:
-    return f"{max(code, 0)}:{max(-code, 0)}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from rota.model.errors import Refused
 
@@ -19,17 +19,25 @@ class BadValue(Exception):
         self.option, self.text, self.refusal = option, text, refusal
 
 
+class Caveat(NamedTuple):
+    """A case in which an option is refused."""
+
+    case: str
+    applies: Callable[[Any, Any], object]  # to the option's value and the circumstances
+
+
 @dataclass(eq=False)
 class Option:
     """Spelled as in help: `-J --job-name=NAME`, `--nice[=N]`, `-H --hold`."""
 
     spelling: str
-    help: str = ""  # Without it, the option is left out of help.
+    help: str = ""  # Without it, the option has no effect, and is left out of help.
     parse: Callable[[str], Any] = str
     variables: str = ""  # environment variables that set it, in order of precedence
     repeats: bool = False  # Its value is a list, to which each use adds.
     sets: tuple[str, Any] | None = None  # A flag that stands for another option's value.
     is_refused: bool = False
+    caveat: Caveat | None = None
     names: list[str] = field(init=False)
     key: str = field(init=False)
 
@@ -37,7 +45,7 @@ class Option:
         self.names = re.split(r"\[?=", self.spelling)[0].split()
         self.key = next((n for n in self.names if n[1] == "-"), self.names[0]).lstrip("-")
         self.takes_value = "=" in self.spelling
-        self.needs_value = self.takes_value and "[=" not in self.spelling
+        self.needs_value = self.takes_value and not self.spelling.partition("=")[0].endswith("[")
 
     def store(self, values: Values, text: str | None) -> None:
         if self.is_refused:
@@ -57,6 +65,7 @@ class Grammar:
         self.options = list(options)
         self._named = {name: option for option in self.options for name in option.names}
         self._variables = [(v, o) for o in self.options for v in reversed(o.variables.split())]
+        self.with_caveats = [option for option in self.options if option.caveat]
         self._stop_at_operand = stop_at_operand
 
     def parse(self, argv: Sequence[str]) -> tuple[Values, list[str]]:

@@ -3,9 +3,10 @@
 In a variable's name, `*` is SBATCH for batch jobs, and SRUN or (outside a job) SLURM for srun.
 """
 
+from rota.model import gpu_binding
 from rota.model.indexes import Indexes
 from rota.model.units import parse_memory
-from rota.slurm import values
+from rota.slurm import caveats, values
 from rota.slurm.getopt import Option
 from rota.slurm.values import gpus, label, natural, one_of, positive
 
@@ -31,8 +32,11 @@ JOB = [
            gpus, "*_GPUS_PER_NODE"),
     Option("--gpus-per-task=[TYPE:]N", "GPUs for each task", gpus, "*_GPUS_PER_TASK"),
     Option("--gres=gpu[:TYPE][:N]", "GPUs on each node", variables="*_GRES"),
+    Option("--gpu-bind=HOW", "each task's GPUs: none, per_task:N, single:N or map_gpu:0,1",
+           gpu_binding.parse, "*_GPU_BIND"),
     Option("--exclusive[=user]", "share no node with other jobs",
-           one_of("exclusive", "user", "mcs", "oversubscribe"), "*_EXCLUSIVE"),
+           one_of("exclusive", "user", "mcs", "oversubscribe"), "*_EXCLUSIVE",
+           caveat=caveats.AMONG_USERS),
     Option("-O --overcommit", "book one task's CPUs on each node, however many run",
            variables="*_OVERCOMMIT"),
     Option("-w --nodelist=HOSTS", "nodes that it must have"),
@@ -69,7 +73,18 @@ JOB = [
     Option("--test-only", "say when it would start, without submitting it"),
     Option("-Q --quiet", "print only errors"),
     Option("--reservation=NAME", "run in this advance reservation", label, "*_RESERVATION"),
-    Option("--mail-type=TYPES", parse=values.mail_types),
+    Option("--mail-type=TYPES", "when to send mail: BEGIN, END, FAIL, ALL...", values.mail_types),
+    Option("--mail-user=ADDRESS", "where to send it", label),
+    Option("--get-user-env[=MODE]", "set HOME, USER, LOGNAME, SHELL and PATH if they are unset"),
+    Option("--ntasks-per-core=N", parse=positive, variables="*_NTASKS_PER_CORE"),
+    Option("--ntasks-per-socket=N", parse=positive, variables="*_NTASKS_PER_SOCKET"),
+    Option("--threads-per-core=N", parse=positive, variables="*_THREADS_PER_CORE"),
+    Option("-m --distribution=ORDER", parse=label, variables="*_DISTRIBUTION",
+           caveat=caveats.OUT_OF_BLOCKS),
+    Option("--contiguous", caveat=caveats.ON_SEVERAL_NODES),
+    Option("-k --no-kill[=off]", variables="*_NO_KILL", caveat=caveats.ON_SEVERAL_NODES),
+    Option("--tmp=SIZE", parse=parse_memory, caveat=caveats.ABOVE_ZERO),
+    Option("--time-min=TIME", parse=values.time_limit),
 ]
 
 BATCH = [
@@ -99,34 +114,47 @@ STEP = [
     Option("--het-group --pack-group=N,...", "run in these parts of a heterogeneous job",
            Indexes.parse),
     Option("--overlap", "share the job's CPUs with its other steps", variables="SLURM_OVERLAP"),
+    Option("--external-launcher", "the same, for an MPI library's launcher"),
+    Option("-W --wait=SECONDS", "end the other tasks this long after the first has ended",
+           natural, "SLURM_WAIT", caveat=caveats.WITH_NEIGHBOURS),
+    Option("-E --preserve-env", "keep the job's SLURM_NTASKS and SLURM_NNODES"),
     Option("--mpi=none|pmi", "whether to serve PMI, which MPICH needs (pmi)",
            one_of("none", "openmpi", "pmi", "pmi1", "pmi2", "list"), "SLURM_MPI_TYPE"),
 ]
 # fmt: on
 
+# These reach the job and its steps in variables, such as SLURM_GPU_BIND.
+PASSED_ON = {
+    key: f"SLURM_{key.upper().replace('-', '_')}"
+    for key in (
+        "distribution",
+        "gpu-bind",
+        "ntasks-per-core",
+        "ntasks-per-socket",
+        "threads-per-core",
+    )
+}
 # These only hint at placement, or concern something that is not set up, so they change nothing.
 ACCEPTED = """
-    --acctg-freq= -B,--extra-node-info= --contiguous --cores-per-socket= --cpu-freq= --delay-boot=
-    -m,--distribution= --get-user-env[= --gpu-bind= --gpu-freq= --gres-flags= --hint= -k,--no-kill[=
-    --mail-user= --mcs-label= --mem-bind= --network= --ntasks-per-core= --ntasks-per-socket=
-    --power= --prefer= --profile= -M,--clusters,--cluster= -s,--oversubscribe,--share
-    --sockets-per-node= --spread-job --switches= --threads-per-core= --time-min= --tmp=
+    --acctg-freq= -B,--extra-node-info= --cores-per-socket= --cpu-freq= --delay-boot= --gpu-freq=
+    --gres-flags= --hint= --mcs-label= --mem-bind= --network= --power= --prefer= --profile=
+    -M,--clusters,--cluster= -s,--oversubscribe,--share --sockets-per-node= --spread-job --switches=
     --use-min-nodes -v,--verbose
 """
 ACCEPTED_FOR_BATCH = "--wait-all-nodes="
 ACCEPTED_FOR_STEPS = """
-    --accel-bind= --cpu-bind,--cpu_bind= --exact --external-launcher -E,--preserve-env
-    --quit-on-interrupt --resv-ports[= --slurmd-debug= -T,--threads= -W,--wait= --whole
-    -X,--disable-status
+    --accel-bind= --cpu-bind,--cpu_bind= --exact --quit-on-interrupt --slurmd-debug= -T,--threads=
+    --whole -X,--disable-status
 """
 # Ignoring these would change the result, so they are refused by name.
 REFUSED = """
-    --bb= --bbf= --cluster-constraint= --container= --deadline= --export-file= --gid=
-    --ntasks-per-tres= -S,--core-spec= --thread-spec= --uid= --reboot
+    --bb= --bbf= --cluster-constraint= --container= --deadline= --gid= --ntasks-per-tres=
+    -S,--core-spec= --thread-spec= --uid= --reboot
 """
+REFUSED_FOR_BATCH = "--batch= --export-file="
 REFUSED_FOR_STEPS = """
-    --bcast[= --epilog= --multi-prog --prolog= -r,--relative= --task-epilog=
-    --task-prolog= -Z,--no-allocate
+    --bcast[= --bcast-exclude= --compress[= --epilog= --multi-prog --prolog= -r,--relative=
+    --resv-ports[= --send-libs[= --task-epilog= --task-prolog= --x11[= -Z,--no-allocate
 """
 
 
@@ -138,7 +166,12 @@ def refused(spellings: str) -> list[Option]:
     return [Option(word.replace(",", " "), is_refused=True) for word in spellings.split()]
 
 
-SBATCH_OPTIONS = [*BATCH, *JOB, *hidden(f"{ACCEPTED} {ACCEPTED_FOR_BATCH}"), *refused(REFUSED)]
+SBATCH_OPTIONS = [
+    *BATCH,
+    *JOB,
+    *hidden(ACCEPTED + ACCEPTED_FOR_BATCH),
+    *refused(REFUSED + REFUSED_FOR_BATCH),
+]
 SRUN_OPTIONS = [
     *STEP,
     *JOB,

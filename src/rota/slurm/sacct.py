@@ -37,7 +37,7 @@ _FORMATS = {
 }
 
 
-def _fields(args: Arguments) -> list[Heading]:
+def chosen_fields(args: Arguments) -> list[Heading]:
     style = next((key for key in _FORMATS if key in args), "")
     names = (listed(_FORMATS[style]) if style else []) + args.get("format", [])
     fields = []
@@ -111,7 +111,7 @@ async def sacct(call: Call, args: Arguments) -> None:
     args = args.with_environment(call)
     if args.operands:
         raise args.command.error("Unknown arguments:", *(f" {word}" for word in args.operands))
-    fields = _fields(args)
+    fields = chosen_fields(args)
     for at, name in enumerate(args.get("state", ())):
         try:
             args["state"][at] = state_named(name)
@@ -170,7 +170,7 @@ SACCT = Command(
         *hidden("--federation -L,--allclusters --local -M,--clusters,--cluster= -v,--verbose"),
         *refused("-B,--batch-script -c,--completion --env-vars -f,--file= -g,--gid,--group="),
         *refused("-i,--nnodes= -I,--ncpus= --json -k,--timelimit-min= -K,--timelimit-max="),
-        *refused("-T,--truncate -x,--associations= --yaml"),
+        *refused("-T,--truncate -x,--associations= --whole-hetjob[= --yaml"),
     ],
     sacct,
     is_slurm=True,

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from rota.model.job import EXTERN_STEP, Cause, Exit, Job, Run, State, Step
-from rota.model.units import format_memory
-from rota.slurm.clock import cpu_duration, long_duration
-from rota.slurm.facts import Facts, Listing, exit_text, group_name
+from rota.model.units import exit_text, format_memory, long_duration
+from rota.slurm.clock import cpu_duration
+from rota.slurm.facts import Facts, Listing, group_name
 from rota.slurm.fixed_table import Heading as Field
 
 _TRES_ORDER = ("billing", "cpu", "gres/gpu", "mem", "node")
@@ -96,12 +96,14 @@ def _of_step(name: str, width: int, show: Callable[[Row], object]) -> Field:
     return Field(name, width, lambda row: show(row) if row.step else "")
 
 
+def unmeasured(_: Row) -> str:
+    """For fields that tools ask for by name, and that Rota leaves empty."""
+    return ""
+
+
 def _unmeasured(listing: str) -> list[Field]:
-    """Fields that tools ask for by name, and that Rota leaves empty."""
-    return [
-        Field(name, int(width), lambda _: "")
-        for name, width in (w.split(":") for w in listing.split())
-    ]
+    pairs = (word.split(":") for word in listing.split())
+    return [Field(name, int(width), unmeasured) for name, width in pairs]
 
 
 def _limit_minutes(row: Row) -> object:

@@ -13,9 +13,8 @@ from rota.model.accounts import ROOT, Association, Qos, QosFlag
 from rota.model.config import PreemptMode
 from rota.model.errors import Refused
 from rota.model.limits import LIMITS, RESOURCES, Limit, Limits, Span
-from rota.model.units import format_memory, parse_duration, parse_memory
+from rota.model.units import format_memory, long_duration, parse_duration, parse_memory
 from rota.slurm import values
-from rota.slurm.clock import long_duration
 
 _MAX_LIMIT = 2**62
 

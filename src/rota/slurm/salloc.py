@@ -17,14 +17,23 @@ from rota.slurm.command import UNREACHABLE, Arguments, Command
 from rota.slurm.getopt import Option, Values
 from rota.slurm.options import ACCEPTED, ACCEPTED_FOR_BATCH, JOB, REFUSED, hidden, refused
 from rota.slurm.srun import await_start, revoked
-from rota.slurm.submission import Submission, reporting
+from rota.slurm.submission import Submission, passed_on, reporting
 from rota.slurm.values import natural
 from rota.wire import frames
 from rota.wire import relay as wire
 from rota.wire.relay import Field
 
 _FAILED = "Job submit/allocate failed"
-_NOT_FOR_ALLOCATIONS = {"input", "output", "error", "open-mode", "export", "propagate", "test-only"}
+_NOT_FOR_ALLOCATIONS = {
+    "input",
+    "output",
+    "error",
+    "open-mode",
+    "export",
+    "propagate",
+    "test-only",
+    "get-user-env",
+}
 
 
 async def salloc(call: Call, args: Arguments) -> int:
@@ -72,7 +81,7 @@ async def _run_command(call: Call, args: Arguments, job_id: int) -> int:
     job, variables = service.cluster.jobs.get(job_id), {}
     if job and job.run:
         variables = environment.of_allocation(service.config.cluster.name, job, job.run)
-        variables |= environment.of_parts(service.cluster, job)
+        variables |= environment.of_parts(service.cluster, job) | passed_on(args)
     argv = args.operands or [call.environment.get("SHELL") or call.account.pw_shell]
     fields = {
         Field.ARGV: b"\0".join(map(encode, argv)),
@@ -109,7 +118,7 @@ SALLOC = Command(
         Option("--no-shell", "return once granted, and hold the job until it is cancelled"),
         Option("-I --immediate[=SECONDS]", "give up unless it starts within this time", natural),
         *(option for option in JOB if option.key not in _NOT_FOR_ALLOCATIONS),
-        *hidden(f"{ACCEPTED} {ACCEPTED_FOR_BATCH} --bell --no-bell"),
+        *hidden(f"{ACCEPTED} {ACCEPTED_FOR_BATCH} --get-user-env[= --bell --no-bell"),
         *refused(f"{REFUSED} -K,--kill-command[= --x11[="),
     ],
     salloc,

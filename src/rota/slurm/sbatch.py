@@ -3,7 +3,7 @@
 import os.path
 
 from rota.controller.attendance import require_own
-from rota.controller.call import Call, decode, encode
+from rota.controller.call import Call, decode
 from rota.model.errors import Refused
 from rota.model.job import Job, State
 from rota.slurm import hetjob
@@ -11,7 +11,7 @@ from rota.slurm import script as scripts
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
 from rota.slurm.getopt import Values
 from rota.slurm.options import SBATCH_OPTIONS
-from rota.slurm.submission import Submission, reporting
+from rota.slurm.submission import Submission, reporting, wrapped
 
 _FAILED = "Batch job submission failed"
 
@@ -35,12 +35,7 @@ async def sbatch(call: Call, args: Arguments) -> int:
     submission = Submission(call, args)
     with reporting(args, _FAILED):
         argv = [os.path.join(decode(call.directory), p) for p in args.operands[:1]]
-        program = submission.program(
-            (argv or [""]) + args.operands[1:],
-            script=submission.keep(script),
-            stdin=b"/dev/null",
-            stdout=b"slurm-%A_%a.out" if "array" in args else b"slurm-%j.out",
-        )
+        program = submission.batch_program((argv or [""]) + args.operands[1:], script)
         spec = submission.spec(os.path.basename(name), await submission.request(), program)
         specs = await submission.with_parts(spec, others)
         if "test-only" in args:
@@ -62,7 +57,7 @@ async def _read_script(call: Call, args: Arguments) -> tuple[str, bytes]:
     if "wrap" in args:
         if args.operands:
             raise args.command.error("Script arguments not permitted with --wrap option")
-        return "wrap", b"#!/bin/sh\n%s\n" % encode(args["wrap"])
+        return "wrap", wrapped(args["wrap"])
     path = args.operands[0] if args.operands else ""
     try:
         return path or "sbatch", scripts.clean(await call.read_file(path))

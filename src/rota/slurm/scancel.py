@@ -132,7 +132,7 @@ SCANCEL = Command(
         Option("-q --qos=NAMES", "only these QOS", listed, "SCANCEL_QOS"),
         Option("-w --nodelist=HOSTS", "only jobs on these nodes", hostlist.expand),
         Option("--wckey=KEY", "only jobs with this workload key", listed),
-        Option("-R --reservation=NAME", parse=listed),
+        Option("-R --reservation=NAME", "only jobs in this reservation", listed),
         Option("-Q --quiet", "say nothing of jobs that are already gone"),
         Option("-v --verbose", "say what is done"),
         *hidden("--ctld -H,--hurry -M,--clusters,--cluster="),

@@ -12,7 +12,7 @@ from rota.model.job import LIVE
 from rota.model.selector import split_list
 from rota.slurm import scontrol_reservations
 from rota.slurm.command import SLURM_VERSION, UNREACHABLE, Arguments, Command, Failure
-from rota.slurm.getopt import Option
+from rota.slurm.getopt import Option, UsageError
 from rota.slurm.options import hidden, refused
 from rota.slurm.pairs import by_prefix
 from rota.slurm.scontrol_show import ENTITIES
@@ -28,6 +28,8 @@ async def _show(call: Call, args: Arguments, words: list[str]) -> None:
     entity = by_prefix(word, ENTITIES)
     if entity is None:
         raise Failure(f"invalid entity:{word} for keyword:show ")
+    if "json" in args and not entity.startswith("job"):
+        raise UsageError("Rota supports --json only for `show job`")
     await ENTITIES[entity](call, args, text or ",".join(words[1:]))
 
 
@@ -107,9 +109,11 @@ SCONTROL = Command(
     "COMMAND",
     [
         Option("-o --oneliner", "one line for each record"),
-        *hidden("-a,--all -d,--details --federation -F,--future --hide --local"),
+        Option("-d --details", "show what a job has on each node"),
+        Option("--json", "show jobs as JSON"),
+        *hidden("-a,--all --federation -F,--future --hide --local"),
         *hidden("-M,--clusters,--cluster= -Q,--quiet --sibling -v,--verbose"),
-        *refused("--json --yaml"),
+        *refused("-u,--uid= --yaml"),
     ],
     scontrol,
     notes=f"""\

@@ -1,4 +1,4 @@
-"""scontrol create, update, show and delete, for advance reservations."""
+"""scontrol create, update, show and delete, for advance reservations; and `sinfo -T`."""
 
 from collections.abc import Iterable
 from itertools import count
@@ -11,9 +11,9 @@ from rota.engine.cluster import Cluster
 from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.reservation import Reservation
-from rota.model.units import parse_time_limit
+from rota.model.units import long_duration, parse_time_limit
 from rota.slurm import values
-from rota.slurm.clock import Clock, long_duration
+from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
 from rota.slurm.facts import Listing
 from rota.slurm.pairs import by_prefix, read_pairs
@@ -125,6 +125,27 @@ async def delete(call: Call, _args: Arguments, words: list[str]) -> None:
     except Refused as refusal:
         line = f"delete_reservation ReservationName={name}: {SLURM_ERRORS[refusal.code]}"
         raise Failure(f"scontrol: error: {refusal}", line) from None
+
+
+def summarise(call: Call, header: bool) -> None:
+    cluster, clock = call.service.cluster, Clock(call.environment)
+    rows = [
+        (
+            each.name,
+            each.state(clock.now),
+            clock.show(each.start),
+            clock.show(each.end),
+            long_duration(round(each.end - each.start)),
+            hostlist.compress(each.nodes),
+        )
+        for each in cluster.reservations.values()
+    ]
+    if not rows:
+        return call.say("No reservations in the system")
+    titles = "RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"
+    width = max(len(row[0]) for row in (titles, *rows))
+    line = f"{{:{width}}}  {{:>8}}  {{:>19}}  {{:>19}}  {{:>11}}  {{}}"
+    return call.say(*(line.format(*row) for row in [titles] * header + rows))
 
 
 def record(listing: Listing, reservation: Reservation) -> list[str]:

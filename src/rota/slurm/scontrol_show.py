@@ -9,14 +9,13 @@ from rota.engine.scheduling.vectors import MEMORY, amount
 from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.indexes import MAX_INDEX
-from rota.model.job import Job
+from rota.model.job import Job, Share
 from rota.model.selector import Selector, split_list
-from rota.model.units import format_memory
-from rota.slurm import filters, scontrol_reservations, sinfo
+from rota.model.units import exit_text, format_memory, long_duration
+from rota.slurm import filters, job_json, scontrol_reservations, sinfo
 from rota.slurm.assoc_mgr import show_assoc_mgr
-from rota.slurm.clock import long_duration
 from rota.slurm.command import SLURM_VERSION, Arguments, Failure
-from rota.slurm.facts import Facts, Listing, exit_text, group_name, tres_text
+from rota.slurm.facts import Facts, Listing, group_name, tres_text
 from rota.slurm.table import print_lines
 
 NULL = "(null)"
@@ -25,7 +24,13 @@ _TASKS_WIDTH = 60
 Record = list[str]
 
 
-def _job(row: Facts) -> Record:
+def _on_node(row: Facts, share: Share) -> str:
+    host = row.listing.cluster.hosts.named.get(share.node)
+    gres = sinfo.gres(host, set(share.gpus)) if host and share.gpus else ""
+    return f"  Nodes={share.node} CPU_IDs= Mem={share.memory_mb} GRES={gres}"
+
+
+def _job(row: Facts, has_details: bool) -> Record:
     job, spec, request, when = row.job, row.spec, row.spec.request, row.listing.clock.show
     array = ""
     if spec.array:
@@ -47,6 +52,7 @@ def _job(row: Facts) -> Record:
         f"JobState={job.state} Reason={row.reason.word} Dependency={row.dependency or NULL}",
         f"Requeue={spec.requeue:d} Restarts={len(job.earlier_runs)} BatchFlag={spec.is_batch:d} "
         f"Reboot=0 ExitCode={exit_text(row.code)}",
+        has_details and f"DerivedExitCode={exit_text(job.run.worst_step_code if job.run else 0)}",
         f"RunTime={long_duration(row.elapsed_s)} TimeLimit={long_duration(spec.time_limit_s)} "
         "TimeMin=N/A",
         f"SubmitTime={when(job.submitted_at)} EligibleTime={when(row.eligible_at, 'Unknown')}",
@@ -66,6 +72,7 @@ def _job(row: Facts) -> Record:
         f"CPUs/Task={request.cpus_per_task or 1} ReqB:S:C:T=0:0:*:*",
         f"TRES={row.tres()}",
         f"Socks/Node=* NtasksPerN:B:S:C={request.tasks_per_node or 0}:0:*:* CoreSpec=*",
+        *(_on_node(row, share) for share in row.shares if has_details),
         f"MinCPUsNode={row.min_cpus} {memory}={format_memory(row.asked_memory_mb)} "
         "MinTmpDiskNode=0",
         f"Features={request.constraint or NULL} DelayBoot=00:00:00",
@@ -83,6 +90,8 @@ def _job(row: Facts) -> Record:
         request.gpus and f"TresPerJob={row.gres(request.gpus)}",
         request.gpus_per_node and f"TresPerNode={row.gres(request.gpus_per_node)}",
         request.gpus_per_task and f"TresPerTask={row.gres(request.gpus_per_task)}",
+        spec.mail
+        and f"MailUser={spec.mail.address} MailType={','.join(spec.mail.occasions).upper()}",
     ]
     return [*(line for line in lines if line and isinstance(line, str)), ""]
 
@@ -181,9 +190,12 @@ async def show_jobs(call: Call, args: Arguments, text: str) -> None:
     jobs = listing.current_jobs(_named(text))
     if text and not jobs:
         raise Failure("slurm_load_jobs error: Invalid job id specified")
+    rows = (Facts(listing, job) for job in sorted(jobs, key=_array_first))
+    if "json" in args:
+        return await job_json.print_jobs(call, rows)
     if not jobs:
         call.say("No jobs in the system")
-    await _print(call, args, (_job(Facts(listing, job)) for job in sorted(jobs, key=_array_first)))
+    return await _print(call, args, (_job(row, "details" in args) for row in rows))
 
 
 async def show_steps(call: Call, args: Arguments, text: str) -> None:
@@ -230,6 +242,7 @@ async def show_config(call: Call, _args: Arguments, _text: str) -> None:
         "AccountingStorageType": "accounting_storage/slurmdbd",
         "AccountingStoreFlags": "job_comment",
         "ClusterName": settings.name,
+        "FirstJobId": settings.first_job_id,
         "KillWait": f"{settings.kill_after} sec",
         "MaxArraySize": MAX_INDEX + 1,
         "MinJobAge": f"{settings.keep_finished} sec",

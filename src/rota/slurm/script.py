@@ -114,6 +114,11 @@ _PBS_RESOURCES = {
 }
 
 
+def _pbs_mail(letters: str) -> list[str]:
+    names = ({"a": "FAIL", "b": "BEGIN", "e": "END"}.get(letter, "") for letter in letters)
+    return [f"--mail-type=NONE,{','.join(names)}"]
+
+
 def _pbs_resources(text: str) -> list[str]:
     pairs = (item.partition("=") for item in re.split(r",|:(?=[a-z])", text))
     return [
@@ -125,7 +130,9 @@ _FOREIGN: dict[tuple[str, str], Callable[[str], list[str]]] = {
     **{(mark, "o"): _renamed("output") for mark in ("PBS", "BSUB")},
     **{(mark, "e"): _renamed("error") for mark in ("PBS", "BSUB")},
     **{(mark, "q"): _renamed("partition") for mark in ("PBS", "BSUB")},
-    **{("PBS", flag): lambda _: [] for flag in "jmMVS"},
+    **{("PBS", flag): lambda _: [] for flag in "jVS"},
+    ("PBS", "M"): _renamed("mail-user"),
+    ("PBS", "m"): _pbs_mail,
     ("PBS", "N"): _renamed("job-name"),
     ("PBS", "A"): _renamed("account"),
     ("PBS", "J"): _renamed("array"),

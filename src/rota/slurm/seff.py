@@ -2,11 +2,11 @@
 
 from rota.controller.call import Call
 from rota.model.job import ACTIVE, LIVE
+from rota.model.units import long_duration
 from rota.model.usage import percent
 from rota.monitor.columns import UNKNOWN
 from rota.monitor.report import Report, report_on
 from rota.slurm import filters
-from rota.slurm.clock import long_duration
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
 from rota.slurm.facts import Facts, Listing, group_name
 from rota.slurm.getopt import UsageError

@@ -12,6 +12,7 @@ from rota.model import hostlist
 from rota.model.config import QueueConfig
 from rota.model.indexes import Indexes
 from rota.model.records import QueueState
+from rota.slurm import scontrol_reservations
 from rota.slurm.clock import short_duration
 from rota.slurm.command import SLURM_VERSION, UNREACHABLE, Arguments, Command
 from rota.slurm.facts import Listing
@@ -272,6 +273,8 @@ def _groups(listing: Listing, args: Arguments, keys: list[Column[Group]]) -> lis
 async def sinfo(call: Call, args: Arguments) -> None:
     args = args.with_environment(call)
     args.refuse_operands()
+    if "reservation" in args:
+        return scontrol_reservations.summarise(call, header="noheader" not in args)
     valid = [*_STATES, *_STATES.values(), *_OTHER_STATES.split()]
     if bad := [name for name in args.get("states", ()) if name.lower() not in valid]:
         choices = ",".join(dict.fromkeys(valid))
@@ -290,7 +293,7 @@ async def sinfo(call: Call, args: Arguments) -> None:
     COLUMNS.sort(groups, args.get("sort", "N" if "Node" in args else ""))
     if "long" in args and "noheader" not in args:
         call.say(listing.clock.banner())
-    await print_table(call, cells, groups, "noheader" not in args)
+    return await print_table(call, cells, groups, "noheader" not in args)
 
 
 SINFO = Command(
@@ -305,6 +308,7 @@ SINFO = Command(
         Option("-r --responding", "only nodes that respond"),
         Option("-N --Node", "one row for each node"),
         Option("-R --list-reasons", "why nodes are out of service"),
+        Option("-T --reservation", "list reservations instead"),
         Option("-s --summarize", "one row for each queue"),
         Option("-l --long", "more columns"),
         Option("-o --format=FORMAT", 'columns by letter: "%P %c %G"', variables="SINFO_FORMAT"),
@@ -313,7 +317,7 @@ SINFO = Command(
         Option("-h --noheader", "no header"),
         *hidden("-a,--all -e,--exact --federation --hide --local -M,--clusters,--cluster="),
         *hidden("--noconvert -v,--verbose"),
-        *refused("-i,--iterate= --json --yaml -T,--reservation"),
+        *refused("-i,--iterate= --json --yaml"),
     ],
     sinfo,
     is_slurm=True,

@@ -12,7 +12,7 @@ from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.job import LIVE, Job, State
 from rota.model.selector import split_list
-from rota.model.units import format_memory
+from rota.model.units import wait_status
 from rota.slurm import filters
 from rota.slurm.clock import Clock, short_duration
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
@@ -96,7 +96,7 @@ COLUMNS = Columns[Facts](
     Column("k", "Comment", "COMMENT", lambda r: r.spec.comment or NULL),
     Column("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda r: r.job.task_text or "N/A", _id_order),
     Column("m", "MinMemory", "MIN_MEMORY",
-           lambda r: format_memory(r.asked_memory_mb), lambda r: r.asked_memory_mb),
+           lambda r: r.listing.size(r.asked_memory_mb), lambda r: r.asked_memory_mb),
     Column("n", "ReqNodes", "REQ_NODES",
            lambda r: hostlist.compress(r.spec.request.required_nodes)),
     Column("N", "NodeList Nodes", "NODELIST", lambda r: r.node_list),
@@ -128,8 +128,9 @@ COLUMNS = Columns[Facts](
     Column("", "cpus-per-task", "CPUS_PER_TASK", lambda r: r.spec.request.cpus_per_task or 1),
     Column("", "cpus-per-tres", "CPUS_PER_TRES", lambda r: r.gres(r.spec.request.cpus_per_gpu)),
     Column("", "mem-per-tres", "MEM_PER_TRES", lambda r: r.gres(r.spec.request.memory_per_gpu_mb)),
-    Column("", "DerivedEC", "DERIVED_EC", lambda r: _status(r.run.worst_step_code if r.run else 0)),
-    Column("", "exit_code", "EXIT_CODE", lambda r: _status(r.code)),
+    Column("", "DerivedEC", "DERIVED_EC",
+           lambda r: wait_status(r.run.worst_step_code if r.run else 0)),
+    Column("", "exit_code", "EXIT_CODE", lambda r: wait_status(r.code)),
     Column("", "HetJobID", "HET_JOB_ID", lambda r: r.het[0] if r.het else "N/A"),
     Column("", "HetJobOffset", "HET_JOB_OFFSET", lambda r: r.het[1] if r.het else "N/A"),
     Column("", "HetJobIDSet", "HET_JOB_ID_SET", lambda r: r.het[2] if r.het else "N/A"),
@@ -144,7 +145,7 @@ COLUMNS = Columns[Facts](
     Column("", "STDOUT", "STDOUT", lambda r: r.stream(1) or "N/A"),
     Column("", "STDERR", "STDERR", lambda r: r.stream(2) or "N/A"),
     Column("", "system_comment", "SYSTEM_COMMENT", lambda r: r.job.detail or NULL),
-    Column("", "tres-alloc tres", "TRES_ALLOC", lambda r: r.tres()),
+    Column("", "tres-alloc tres", "TRES_ALLOC", lambda r: r.tres(size=r.listing.size)),
     Column("", "tres-per-job", "TRES_PER_JOB", lambda r: r.gres(r.spec.request.gpus)),
     Column("", "tres-per-task", "TRES_PER_TASK", lambda r: r.gres(r.spec.request.gpus_per_task)),
     _moment("e", "EndTime", "END_TIME", lambda r: r.expected_end),
@@ -183,11 +184,6 @@ _STEP_COLUMNS = Columns[Facts](
 # fmt: on
 
 
-def _status(code: int) -> int:
-    """As wait(2) gives it."""
-    return code << 8 if code > 0 else -code
-
-
 def _states(args: Arguments) -> set[str]:
     names = args.get("states") or (["PENDING"] if "start" in args else list(LIVE))
     if any(name.lower() == "all" for name in names):
@@ -213,6 +209,8 @@ def _select(call: Call, args: Arguments) -> Iterable[Facts]:
     selectors = filters.selectors(texts, "squeue: error: Invalid job id: ") or None
     states, wanted = _states(args), filters.job_filter(call, args)
     listing = Listing(call, call.service.cluster)
+    if "noconvert" in args:
+        listing.size = "{}M".format
     if unknown := [n for n in args.get("nodelist", ()) if n not in listing.cluster.hosts.named]:
         raise args.command.error(f"Invalid node name {unknown[0]}")
     # `-j "$IDS"` with no ids in it selects nothing.
@@ -288,8 +286,9 @@ SQUEUE = Command(
         Option("-S --sort=LETTERS", "sort by these columns; -t reverses", variables="SQUEUE_SORT"),
         Option("-h --noheader", "no header"),
         Option("-i --iterate=SECONDS", "list again and again", positive),
+        Option("--noconvert", "show memory in megabytes"),
         *hidden("-a,--all --array-unique --federation --hide --local -M,--clusters,--cluster="),
-        *hidden("--noconvert --only-job-state --sibling -v,--verbose"),
+        *hidden("--only-job-state --sibling -v,--verbose"),
         *refused("--json --yaml -L,--licenses="),
     ],
     squeue,

@@ -4,7 +4,7 @@ import asyncio
 import os.path
 from functools import partial
 
-from rota.controller.attendance import attend, attending, require_own
+from rota.controller.attendance import attending, require_own
 from rota.controller.call import Call
 from rota.engine import control
 from rota.engine.cluster import Cluster
@@ -13,8 +13,8 @@ from rota.model.units import counted
 from rota.slurm import hetjob
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
 from rota.slurm.getopt import Values
-from rota.slurm.options import SRUN_OPTIONS
-from rota.slurm.srun_steps import BUSY, report, run_steps, step_program
+from rota.slurm.options import PASSED_ON, SRUN_OPTIONS
+from rota.slurm.srun_steps import BUSY, follow, report, run_steps, step_program
 from rota.slurm.submission import Submission, reporting
 from rota.wire.spool import MARK
 
@@ -92,7 +92,8 @@ def _inherited(call: Call, args: Arguments, host_job: int | None) -> Values:
     environment, grammar = call.environment, args.command.grammar
     # Inside any job, variables such as SLURM_GPUS describe that job and ask nothing of us.
     describes_a_job = host_job or "SLURM_JOB_ID" in environment
-    values = {} if describes_a_job else grammar.from_environment(environment, "SLURM")
+    passed_on = {name: environment.get(name, "") for name in PASSED_ON.values()}
+    values = grammar.from_environment(passed_on if describes_a_job else environment, "SLURM")
     for option, variable in (("export", "SLURM_EXPORT_ENV"), ("open-mode", "SLURM_OPEN_MODE")):
         if environment.get(variable):
             values[option] = environment[variable]
@@ -121,7 +122,7 @@ async def _run_job(call: Call, args: Arguments) -> int:
     while service.cluster.is_live(job_id):
         queued = f"job {job_id} queued and waiting for resources"
         if step := await await_start(call, args, job_id, 0, _FAILED, queued):
-            await attend(call, [step], service.cluster.jobs[job_id].spec.program)
+            await follow(call, args, [step], service.cluster.jobs[job_id].spec.program)
         await service.until(job_id, lambda cluster: not _is_completing(cluster, job_id))
 
     require_own(call, job_id)

@@ -1,5 +1,6 @@
 """srun inside a job: creating its steps, following them, and saying how their tasks ended."""
 
+import asyncio
 import os.path
 import signal
 from collections import defaultdict
@@ -8,7 +9,8 @@ from functools import partial
 
 from rota.controller.attendance import attend, require_own
 from rota.controller.call import Call
-from rota.engine import steps
+from rota.engine import lifecycle, steps
+from rota.engine.cluster import Cluster
 from rota.model.errors import Code
 from rota.model.indexes import Indexes
 from rota.model.job import ACTIVE, Cause, State, Step, StepSpec, shell_status
@@ -19,6 +21,7 @@ from rota.slurm.values import label
 from rota.wire.relay import Field
 
 BUSY = SLURM_ERRORS[Code.NODES_BUSY]
+_LOOK_S = 0.25
 _STEP_ERRORS = SLURM_ERRORS | {Code.NEVER_FITS: "More processors requested than permitted"}
 
 
@@ -34,7 +37,37 @@ def step_program(submission: Submission) -> Program:
         terminal=(rows, columns) if "pty" in args else None,
         serves_pmi=args.get("mpi", "pmi").startswith("pmi"),
         kill_on_bad_exit=args.get("kill-on-bad-exit", False),
+        gpu_binding=args.get("gpu-bind", ""),
+        keeps_job_counts="preserve-env" in args,
     )
+
+
+async def follow(call: Call, args: Arguments, running: list[Step], program: Program) -> None:
+    """Attend the steps until they have ended."""
+    wait_s = args.get("wait")
+    timer = asyncio.create_task(_end_stragglers(call, running, wait_s)) if wait_s else None
+    try:
+        await attend(call, running, program)
+    finally:
+        if timer:
+            timer.cancel()
+
+
+async def _end_stragglers(call: Call, running: list[Step], wait_s: int) -> None:
+    def live(cluster: Cluster) -> list[Step]:
+        found = ((cluster.steps.get(s.id.job, {}).get(s.id.number), s.id) for s in running)
+        return [step for step, step_id in found if step and step.id == step_id]
+
+    def kill(cluster: Cluster) -> None:
+        for step in live(cluster):
+            lifecycle.stop_step(cluster, step, grace_s=0)
+
+    # A node reports when all its tasks have ended, which is why each may have only one.
+    while sum(not step.exits for step in live(call.service.cluster)) == len(running):
+        await asyncio.sleep(_LOOK_S)
+    await asyncio.sleep(wait_s)
+    call.warn(f"srun: First task exited {wait_s}s ago")
+    await call.change(kill)
 
 
 async def run_steps(call: Call, parts: Mapping[int, Arguments]) -> int:
@@ -48,7 +81,7 @@ async def run_steps(call: Call, parts: Mapping[int, Arguments]) -> int:
             running = await _create_steps(call, parts)
     assert running[0].spec
     await call.persist(job_id)
-    await attend(call, running, running[0].spec.program)
+    await follow(call, args, running, running[0].spec.program)
     # The engine changes its steps in place, unless it has been loaded again meanwhile.
     ended = [s if s.ended_at else await _find_step(call, s.id.job) or s for s in running]
     return max(report(call, args, step) for step in ended)
@@ -79,17 +112,17 @@ async def _create_steps(call: Call, parts: Mapping[int, Arguments]) -> list[Step
     nested = "SLURM_STEP_ID" in call.environment or "SLURM_EXTERNAL_LAUNCHER" in call.environment
     specs, blobs = {}, dict[bytes, bytes]()
     for job_id, args in parts.items():
-        submission = Submission(call, Arguments(args.command, args, args.operands))
+        submission = Submission(call, Arguments(args.command, args, args.operands), blobs)
+        job = call.service.cluster.jobs.get(job_id)
         specs[job_id] = StepSpec(
             args.get("job-name") or label(os.path.basename(args.operands[0])),
             step_program(submission),
             call.key,
-            await submission.request(),
+            await submission.request(job.run.shares if job and job.run else ()),
             args.get("time"),
             overlap=nested or bool(args.keys() & {"overlap", "external-launcher"}),
             submit_line=submission.command_line,
         )
-        blobs |= submission.blobs
     (job_id, args), *_ = parts.items()
     name, has_waited = args.command.program, False
     while not (created := await call.change(partial(steps.create, specs=specs), blobs)):
@@ -99,8 +132,8 @@ async def _create_steps(call: Call, parts: Mapping[int, Arguments]) -> list[Step
             call.warn(f"{name}: Job {job_id} step creation temporarily disabled, retrying ({BUSY})")
             has_waited = True
         await call.persist(job_id)
-        for job, spec in specs.items():
-            await call.service.until(job, partial(steps.is_decidable, job_id=job, spec=spec))
+        for part, spec in specs.items():
+            await call.service.until(part, partial(steps.is_decidable, job_id=part, spec=spec))
     if has_waited:
         call.warn(f"{name}: Step created for job {job_id}")
     return created

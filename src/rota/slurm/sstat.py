@@ -7,14 +7,14 @@ from rota.controller.call import Call
 from rota.model.job import Share
 from rota.model.messages import StepSample
 from rota.model.selector import split_list
+from rota.model.units import long_duration
 from rota.slurm import filters
-from rota.slurm.clock import long_duration
 from rota.slurm.command import UNREACHABLE, Arguments, Command
 from rota.slurm.facts import Facts, Listing, id_order
 from rota.slurm.fixed_table import Heading, print_fixed
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
-from rota.slurm.sacct import _fields
+from rota.slurm.sacct import chosen_fields
 from rota.slurm.sacct_fields import Row
 from rota.slurm.values import listed
 
@@ -70,7 +70,7 @@ async def sstat(call: Call, args: Arguments) -> None:
     if "helpformat" in args:
         return call.say("JobID", "NTasks", "NodeList", *_MEASURED)
     args["format"] = args.get("format") or listed(_DEFAULT)
-    fields = list(map(_measured, _fields(args)))
+    fields = list(map(_measured, chosen_fields(args)))
     texts = [*args.get("jobs", ()), *split_list(",".join(args.operands))]
     if not (selectors := filters.selectors(texts, "sstat: fatal: Bad job/step specified: ")):
         raise args.command.error("You didn't give me any jobs to stat.")

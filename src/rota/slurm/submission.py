@@ -2,7 +2,7 @@
 
 import os.path
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,19 +12,21 @@ from msgspec.structs import replace
 from rota.controller.call import Call, encode
 from rota.controller.environment import DESCRIPTIVE_PREFIXES
 from rota.controller.launch import NO_FILE, SYSTEM_PATH
-from rota.engine import admission, forecast, gangs, takeover, turn
+from rota.engine import forecast, turn
 from rota.engine.cluster import Cluster
 from rota.model import hostlist
 from rota.model.dependency import parse_dependency
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
-from rota.model.job import Job
-from rota.model.spec import Array, Context, Program, Request, Spec
-from rota.slurm import values
+from rota.model.job import Job, Share
+from rota.model.spec import Array, Context, Mail, Program, Request, Spec
+from rota.slurm import caveats, values
 from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
 from rota.slurm.facts import Facts, Listing, lack_of_estimate
 from rota.slurm.getopt import BadValue, Option, Values
+from rota.slurm.options import PASSED_ON
+from rota.slurm.order import Order
 from rota.slurm.values import MAX_LABEL, label
 from rota.store.store import digest
 from rota.wire.relay import Field
@@ -32,6 +34,7 @@ from rota.wire.relay import Field
 # This is an allocation's leading step: its shepherd keeps the time limit and the locks on the GPUs.
 _HOLD = ["/bin/sleep", "2147483647"]
 _MAX_PARTS = 128
+STREAMS = {"input": "stdin", "output": "stdout", "error": "stderr"}
 
 
 @contextmanager
@@ -47,16 +50,36 @@ def reporting(
         raise args.command.error(str(refusal), *slurm) from None
 
 
+def streams(args: Values) -> dict[str, Any]:
+    """The fields of a program that name its files."""
+    return {
+        name: NO_FILE if args[option] == "none" else encode(args[option])
+        for option, name in STREAMS.items()
+        if args.get(option, "all") not in ("all", "")
+    }
+
+
+def passed_on(args: Values) -> dict[str, object]:
+    return {variable: args[key] for key, variable in PASSED_ON.items() if key in args}
+
+
+def wrapped(command: str) -> bytes:
+    return b"#!/bin/sh\n%s\n" % encode(command)
+
+
 class Submission:
-    def __init__(self, call: Call, args: Arguments) -> None:
-        self.call, self.args = call, args
-        self.blobs: dict[bytes, bytes] = {}
+    def __init__(
+        self, call: Call, args: Arguments, blobs: dict[bytes, bytes] | None = None
+    ) -> None:
+        """Submissions that are committed together share their `blobs`."""
+        self.call, self.args, self.blobs = call, args, {} if blobs is None else blobs
 
     def keep(self, data: bytes) -> bytes:
         self.blobs[key := digest(data)] = data
         return key
 
-    async def request(self) -> Request:
+    async def request(self, within: tuple[Share, ...] = ()) -> Request:
+        """A step is `within` the shares of its job."""
         args, program = self.args, self.args.command.program
         if len(args.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}) > 1:
             raise Failure(
@@ -79,7 +102,7 @@ class Submission:
         if len(types) > 1:
             raise Refused(f"a job can have only one type of GPU, not {' and '.join(sorted(types))}")
         in_all, per_node, per_task = (wanted and wanted.number for wanted in gpus)
-        return Request(
+        request = Request(
             nodes=nodes,
             max_nodes=max_nodes,
             tasks=tasks,
@@ -103,6 +126,8 @@ class Submission:
             licences=args.get("licenses", ()),
             reservation=args.get("reservation") or None,
         )
+        caveats.check(self.call, args, request, within)
+        return request
 
     def _gres(self) -> values.Gpus | None:
         try:
@@ -134,11 +159,6 @@ class Submission:
             int(call.fields[Field.UMASK]),
             call.fields[Field.LIMITS] if args.get("propagate", True) else b"",
         )
-        fields |= {
-            name: b"/dev/null" if args[option] == "none" else encode(args[option])
-            for name, option in (("stdin", "input"), ("stdout", "output"), ("stderr", "error"))
-            if args.get(option, "all") not in ("all", "")
-        }
         directory = call.directory
         return Program(
             argv=tuple(map(encode, argv)),
@@ -148,21 +168,28 @@ class Submission:
             submit_directory=directory,
             context=self.keep(pack(context)),
             append=args["open-mode"].startswith("a") if "open-mode" in args else None,
-            **fields,
+            **fields | streams(args),
         )
+
+    def batch_program(self, argv: list[str], script: bytes) -> Program:
+        log = b"slurm-%A_%a.out" if "array" in self.args else b"slurm-%j.out"
+        return self.program(argv, script=self.keep(script), stdin=NO_FILE, stdout=log)
 
     def _environment(self) -> bytes:
         entries = [e for e in self.call.raw_environment.split(b"\0") if e]
         entries = [e for e in entries if not e.startswith(DESCRIPTIVE_PREFIXES)]
         export = self.args.get("export") or "ALL"
         items = [encode(item) for item in re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", export)]
-        if not any(item.upper() == b"ALL" for item in items):
+        exports_all = any(item.upper() == b"ALL" for item in items)
+        if not exports_all:
+            names = set(items)
+            entries = [e for e in entries if e[:6] == b"SLURM_" or e.partition(b"=")[0] in names]
+        if not exports_all or "get-user-env" in self.args:
             user = self.call.account
             login = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
             login |= {"SHELL": user.pw_shell, "PATH": SYSTEM_PATH, "SLURM_GET_USER_ENV": "1"}
-            names = set(items)
-            kept = [e for e in entries if e.startswith(b"SLURM_") or e.partition(b"=")[0] in names]
-            entries = [encode(f"{name}={value}") for name, value in login.items()] + kept
+            entries[:0] = (encode(f"{name}={value}") for name, value in login.items())
+        entries += (encode(f"{name}={value}") for name, value in passed_on(self.args).items())
         if export.upper() != "ALL":
             entries.append(encode(f"SLURM_EXPORT_ENV={export}"))
         for name, _, value in (item.partition(b"=") for item in items if b"=" in item):
@@ -198,9 +225,17 @@ class Submission:
             image=args.get("container-image") or None,
             wckey=args.get("wckey") or None,
             comment=args.get("comment") or None,
+            mail=self._mail(),
             submit_host=call.caller.host,
             submit_line=self.command_line,
         )
+
+    def _mail(self) -> Mail | None:
+        occasions, address = self.args.get("mail-type"), self.args.get("mail-user")
+        if not (occasions and self.call.service.config.cluster.mail):
+            return None
+        own = self.call.account.pw_name
+        return Mail(values.mail_address(address) if address else own, occasions)
 
     async def allocation(self, name: str) -> Spec:
         """A job that runs nothing of its own."""
@@ -213,19 +248,18 @@ class Submission:
         """It, and an allocation for each further part of a heterogeneous job."""
         specs = [spec]
         for own in others:
-            part = Submission(self.call, Arguments(self.args.command, own, []))
-            part.blobs = self.blobs
+            part = Submission(self.call, Arguments(self.args.command, own, []), self.blobs)
             allocation = await part.allocation(spec.name)
-            specs.append(replace(allocation, is_detached=True, requeue=spec.can_rerun))
+            specs.append(replace(allocation, is_detached=True, requeue=spec.can_rerun, mail=None))
         if len(specs) > _MAX_PARTS:
             raise Refused(f"a heterogeneous job can have at most {_MAX_PARTS} parts")
         specs[0] = replace(spec, requeue=spec.can_rerun) if specs[1:] else spec
         return [replace(each, parts=len(specs)) for each in specs] if specs[1:] else specs
 
     async def submit(self, spec: Spec, *followers: Spec) -> Job:
-        return await self.call.change(await self._admission(spec, followers), self.blobs)
+        return await self.call.change(await self._placing(self.order(spec, *followers)), self.blobs)
 
-    async def _admission(self, spec: Spec, followers: Sequence[Spec]) -> Callable[[Cluster], Job]:
+    def order(self, spec: Spec, *followers: Spec) -> Order:
         args, indexes = self.args, None
         if "array" in args:
             text, percent, throttle = args["array"].partition("%")
@@ -236,34 +270,23 @@ class Submission:
             spec = replace(
                 spec, array=Array(len(indexes), indexes.first, indexes.last, indexes.step, most)
             )
-        dependency = parse_dependency(args.get("dependency", ""))
+        dependency, priority = parse_dependency(args.get("dependency", "")), args.get("priority")
+        is_held = "hold" in args or priority == 0
+        return Order(spec, dependency, followers, indexes, is_held, priority, args.get("gang"))
+
+    async def _placing(self, order: Order) -> Callable[[Cluster], Job]:
         service = self.call.service
-        finished = await service.finished_jobs(dependency) if dependency else []
+        finished = await service.finished_jobs(order.dependency) if order.dependency else []
 
-        def submit(cluster: Cluster) -> Job:
+        def place(cluster: Cluster) -> Job:
             cluster.recall(finished)
-            own = spec
-            if "gang" in args and self.call.key not in cluster.keyed:
-                name, _, group = args["gang"].partition(":")
-                if followers:
-                    raise Refused("a heterogeneous job is a gang already, and cannot join one")
-                own = takeover.join(cluster, gangs.named(cluster, spec.user, name), group, spec)
-            return admission.submit(
-                cluster,
-                own,
-                self.call.key,
-                indexes=indexes,
-                dependency=dependency,
-                held="hold" in args or args.get("priority") == 0,
-                priority=args.get("priority"),
-                followers=followers,
-            )
+            return order.place(cluster, self.call.key)
 
-        return submit
+        return place
 
     async def report_start(self, spec: Spec, *followers: Spec) -> None:
         """Answer --test-only, by submitting the job to a copy of the cluster."""
-        call, submit = self.call, await self._admission(spec, followers)
+        call, submit = self.call, await self._placing(self.order(spec, *followers))
 
         def describe(cluster: Cluster, has_time: forecast.HasTime) -> str:
             cluster.actor = None if call.is_admin else call.uid

@@ -21,6 +21,7 @@ class Column(NamedTuple, Generic[Row]):
     header: str
     show: Callable[[Row], object]
     order: Callable[[Row], Any] | None = None  # for -S, where the text would sort wrongly
+    is_constant: bool = False
 
     def sort_key(self, row: Row) -> Any:
         value = (self.order or self.show)(row)
@@ -28,7 +29,7 @@ class Column(NamedTuple, Generic[Row]):
 
 
 def constant(letter: str, names: str, header: str, text: str) -> Column[Any]:
-    return Column(letter, names, header, lambda _: text)
+    return Column(letter, names, header, lambda _: text, is_constant=True)
 
 
 def constants(listing: str) -> list[Column[Any]]:

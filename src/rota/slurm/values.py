@@ -16,6 +16,15 @@ MAX_COUNT = 2**31 - 1
 MAX_LABEL = 1024
 
 _LIMIT_NAMES = "all none as core cpu data fsize memlock nofile nproc rss stack"
+_ADDRESS = re.compile(r"\w[\w.+='-]*(@[\w.-]+)?")
+_IN_ALL = "begin", "end", "fail", "requeue", "invalid_depend"
+_LIMIT_MAILS = "time_limit", "time_limit_50", "time_limit_80", "time_limit_90"
+_MAIL_TYPES: dict[str, tuple[str, ...]] = {
+    **{name: (name,) for name in (*_IN_ALL, *_LIMIT_MAILS, "array_tasks")},
+    "all": _IN_ALL,
+    "none": (),
+    "stage_out": (),
+}
 
 
 class NotANumber(Refused):
@@ -140,12 +149,18 @@ def propagates(text: str) -> bool:
     return [known(item) for item in listed(text)] != ["none"]
 
 
-def mail_types(text: str) -> str:
-    known = (
-        "none|begin|end|fail|requeue|all|invalid_depend|stage_out|array_tasks|time_limit(_[589]0)?"
-    )
-    if not any(re.fullmatch(known, item.lower()) for item in listed(text)):
+def mail_types(text: str) -> tuple[str, ...]:
+    """As in Slurm, a name that is not known is passed over if another is."""
+    names = listed(text.lower())
+    if not any(name in _MAIL_TYPES for name in names):
         raise Refused(f"{text!r} names no occasion for mail", "write BEGIN, END, FAIL or ALL")
+    return tuple(dict.fromkeys(each for name in names for each in _MAIL_TYPES.get(name, ())))
+
+
+def mail_address(text: str) -> str:
+    """mail(1) would take `-x`, `|command` and `/file` for something other than an address."""
+    if not all(_ADDRESS.fullmatch(address) for address in text.split(",")):
+        raise Refused(f"--mail-user: {text!r} is not a mail address", "write name@example.org")
     return text
 
 
