@@ -1,7 +1,6 @@
 """The table of all commands, and the choice of one."""
 
 import difflib
-from dataclasses import replace
 
 from rota import __version__
 from rota.cli import (
@@ -19,33 +18,29 @@ from rota.cli import (
 )
 from rota.cli.doctor import DOCTOR
 from rota.cli.gangs import GANG
+from rota.cli.import_slurm import IMPORT_SLURM
 from rota.cli.limits import LIMITS
-from rota.cli.output import JSON
 from rota.cli.report import REPORT
 from rota.cli.shell import SHELL
 from rota.cli.simulate import SIMULATE
+from rota.cli.submit import RUN, SUBMIT
 from rota.cli.usage import USAGE
 from rota.cli.views import VIEW
+from rota.cli.waiting import EVENTS, WAIT
 from rota.cli.web import WEB
 from rota.cli.why import WHY
 from rota.controller.call import Call
 from rota.slurm.command import Command
 from rota.slurm.commands import SLURM_COMMANDS
-from rota.slurm.sbatch import SBATCH
-from rota.slurm.srun import SRUN
-
-_SUBMIT = replace(
-    SBATCH, name="submit", options=[*SBATCH.options, JSON], is_slurm=False, unreachable=""
-)
-_RUN = replace(SRUN, name="run", is_slurm=False, unreachable="")
 
 SECTIONS = {
-    "Jobs": [_RUN, _SUBMIT, *jobs.COMMANDS, WHY, SHELL, GANG],
+    "Jobs": [RUN, SUBMIT, *jobs.COMMANDS, WAIT, EVENTS, WHY, SHELL, GANG],
     "Cluster": [*cluster.COMMANDS, *queues.COMMANDS, *nodes.COMMANDS, SIMULATE],
     "Accounts": [LIMITS, USAGE],
     "Monitoring": [*top.COMMANDS, REPORT, WEB],
     "Set-up": [
         shims.SHIMS,
+        IMPORT_SLURM,
         completion.command(lambda: PUBLIC),
         *membership.COMMANDS,
         DOCTOR,

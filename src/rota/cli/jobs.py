@@ -1,10 +1,7 @@
-"""rota jobs, logs, wait, cancel and events."""
+"""rota jobs, logs and cancel."""
 
 import asyncio
-import time
-from contextlib import suppress
 from functools import partial
-from math import inf
 from typing import Any
 
 from rota.cli.output import JSON, print_json, print_rows
@@ -13,16 +10,13 @@ from rota.engine import control
 from rota.engine.cluster import Cluster
 from rota.engine.reasons import PRIORITY, RESOURCES
 from rota.model import filenames, hostlist
-from rota.model.dependency import Verdict
 from rota.model.errors import Code, Refused
 from rota.model.job import LIVE, Job, State
 from rota.model.selector import Selector, split_list
-from rota.model.units import format_duration, format_memory, parse_duration
-from rota.slurm.clock import Clock
+from rota.model.units import format_duration, format_memory
 from rota.slurm.command import Arguments, Command
-from rota.slurm.facts import Facts, Listing, narrow
+from rota.slurm.facts import Facts, Listing, id_order, narrow
 from rota.slurm.getopt import Option, UsageError
-from rota.slurm.sbatch import exit_status
 from rota.wire import relay as wire
 
 _FOLLOW_S = 0.2
@@ -35,24 +29,31 @@ def selected(args: Arguments) -> list[Selector]:
     return [Selector.parse(text) for text in split_list(",".join(args.operands))]
 
 
-def _in_order(job: Job) -> tuple[int, float]:
-    return job.array_id or job.id, inf if job.task is None else job.task
+def _at_hand(cluster: Cluster, selector: Selector) -> list[Job]:
+    """The selected jobs if all are in memory, which an array's early tasks may have left."""
+    jobs, family = control.find(cluster, selector), cluster.families.get(selector.job)
+    if selector.tasks:
+        held = (job.indexes.partition(selector.tasks)[0] if job.indexes else [job] for job in jobs)
+        return jobs if sum(map(len, held)) == len(selector.tasks) else []
+    return [] if family or any(job.spec.parts for job in jobs) else jobs
 
 
 async def look_up(call: Call, selectors: list[Selector]) -> list[Job]:
     """The selected jobs, however old. One that never existed is an error."""
-    stored = await call.stored_jobs({selector.job for selector in selectors})
-    found: dict[int, Job] = {}
+    cluster = call.service.cluster
+    selection = {each: [*call.visible(_at_hand(cluster, each))] for each in selectors}
+    older = {selector.job for selector, jobs in selection.items() if not jobs}
     by_id: dict[int | None, list[Job]] = {}
-    for job in stored:
+    for job in await call.stored_jobs(older) if older else ():
         for job_id in {job.id, job.whole_id}:
             by_id.setdefault(job_id, []).append(job)
-    for selector in selectors:
-        jobs = [job for job in by_id.get(selector.job, ()) if selector.matches(job)]
+    found: dict[int, Job] = {}
+    for selector, jobs in selection.items():
+        jobs = jobs or [job for job in by_id.get(selector.job, ()) if selector.matches(job)]
         if not jobs:
             raise Refused(f"{'there is' if call.reader is None else 'you have'} no job {selector}")
-        found |= {job.id: narrow(job, selectors) if job.indexes else job for job in jobs}
-    return sorted(found.values(), key=_in_order)
+        found |= {job.id: job for job in jobs}
+    return sorted((narrow(j, selectors) if j.indexes else j for j in found.values()), key=id_order)
 
 
 def describe(row: Facts) -> dict[str, Any]:
@@ -136,7 +137,7 @@ def _cells(row: Facts) -> tuple[object, ...]:
     )
 
 
-async def _print_jobs(call: Call, args: Arguments, jobs: list[Job]) -> None:
+async def print_jobs(call: Call, args: Arguments, jobs: list[Job]) -> None:
     listing = Listing(call, call.service.cluster)
     rows = (Facts(listing, job) for job in jobs)
     if "json" in args:
@@ -148,17 +149,17 @@ async def _print_jobs(call: Call, args: Arguments, jobs: list[Job]) -> None:
 
 async def jobs(call: Call, args: Arguments) -> None:
     if args.operands:
-        return await _print_jobs(call, args, await look_up(call, selected(args)))
+        return await print_jobs(call, args, await look_up(call, selected(args)))
     if "all" in args:
         stored = await call.jobs_since(0)
-        return await _print_jobs(call, args, sorted(stored, key=_in_order))
+        return await print_jobs(call, args, sorted(stored, key=id_order))
     listing = Listing(call, call.service.cluster)
-    current = sorted(listing.current_jobs(), key=_in_order)
+    current = sorted(listing.current_jobs(), key=id_order)
     shown = {job.id: job for job in current if job.state in LIVE or job.id in listing.housekeeping}
     # Housekeeping can outlast the time for which a finished job is kept at hand.
     if older := listing.housekeeping.keys() - shown.keys():
         shown |= {job.id: job for job in await call.stored_jobs(older) if job.id in older}
-    await _print_jobs(call, args, sorted(shown.values(), key=_in_order))
+    await print_jobs(call, args, sorted(shown.values(), key=id_order))
     # These may have left no output file, and would otherwise vanish without a trace.
     failed = [
         job
@@ -192,41 +193,6 @@ async def logs(call: Call, args: Arguments) -> None:
         call.warn(f"rota logs: job {found[0].label} has not run")
 
 
-def _has_settled(selector: Selector, cluster: Cluster) -> bool:
-    family = cluster.families.get(selector.job)
-    if selector.tasks is None and family and family.active:
-        return False
-    return all(job.state not in LIVE or _is_doomed(job) for job in control.find(cluster, selector))
-
-
-def _is_doomed(job: Job) -> bool:
-    return job.state is State.PENDING and bool(
-        job.dependency and job.dependency.verdict is Verdict.NEVER
-    )
-
-
-async def wait(call: Call, args: Arguments) -> int:
-    selectors = selected(args)
-    await look_up(call, selectors)
-    deadline = float(call.token or time.time() + args.get("timeout", inf))
-    await call.persist(deadline)
-    with suppress(TimeoutError):
-        async with asyncio.timeout(None if deadline == inf else deadline - time.time()):
-            for selector in selectors:
-                await call.service.until(selector.job, partial(_has_settled, selector))
-    found = await look_up(call, selectors)
-    if "json" in args:
-        await _print_jobs(call, args, found)
-    listing = Listing(call, call.service.cluster)
-    for job in found:
-        if job.state is not State.COMPLETED:
-            cause = note(Facts(listing, job))
-            call.warn(f"rota wait: job {job.label} is {job.state}{f' ({cause})' if cause else ''}")
-    return max(
-        124 if job.state in LIVE and not _is_doomed(job) else exit_status(job) for job in found
-    )
-
-
 async def cancel(call: Call, args: Arguments) -> int:
     service = call.service
     if "all" in args:
@@ -236,15 +202,21 @@ async def cancel(call: Call, args: Arguments) -> int:
         )
     else:
         selectors = selected(args)
-    action = partial(control.cancel, uid=call.uid)
+
+    def action(cluster: Cluster, job: Job) -> None:
+        if "pending" in args:
+            control.require_pending(job)
+        control.cancel(cluster, job, call.uid)
+
     failures = dict(
         await call.change(partial(control.for_each, selectors=selectors, action=action))
     )
     status = 0
     for selector, refusal in failures.items():
-        if refusal.code is Code.DENIED:
-            call.warn(f"rota cancel: error: {refusal}")
-            status = 1
+        if refusal.code in (Code.DENIED, Code.NOT_PENDING):
+            is_error = refusal.code is Code.DENIED
+            call.warn(f"rota cancel: {'error: ' * is_error}{refusal}")
+            status |= is_error
             continue
         existed = refusal.code is Code.FINISHED or (
             not selector.tasks and 0 < selector.job < service.cluster.next_id
@@ -260,29 +232,7 @@ async def cancel(call: Call, args: Arguments) -> int:
     return status
 
 
-async def events(call: Call, args: Arguments) -> None:
-    found = await look_up(call, selected(args))
-    labels = {job.id: job.label for job in found}
-    # An array's submission is recorded once, on the record that has the array's id.
-    arrays = {job.array_id for job in found if job.array_id}
-    stored = await asyncio.to_thread(call.service.history.events, [*labels, *arrays])
-    history = [
-        (str(e.job) if e.name == "submit" else labels[e.job], e)
-        for e in stored
-        if e.job in labels or e.name == "submit"
-    ]
-    if "json" in args:
-        await print_json(
-            call,
-            ({"time": e.time, "name": e.name, "job": j, "detail": e.detail} for j, e in history),
-        )
-    else:
-        show = Clock(call.environment).show
-        rows = ((show(e.time), job, e.name, e.detail) for job, e in history)
-        await print_rows(call, ("TIME", "JOB", "EVENT", "DETAIL"), rows)
-
-
-_IDS = "An ID is a job or a whole array (7), or array tasks (7_3, 7_[1-5])."
+IDS = "An ID is a job or a whole array (7), or array tasks (7_3, 7_[1-5])."
 
 COMMANDS = [
     Command(
@@ -291,7 +241,7 @@ COMMANDS = [
         "[ID...]",
         [Option("-a --all", "finished jobs too"), JSON],
         jobs,
-        _IDS,
+        IDS,
     ),
     Command(
         "logs",
@@ -302,19 +252,18 @@ COMMANDS = [
             Option("--stderr", "only its errors"),
         ],
         logs,
-        _IDS,
+        IDS,
     ),
     Command(
-        "wait",
-        "Wait for jobs to finish",
+        "cancel",
+        "Cancel jobs",
         "ID...",
-        [Option("--timeout=TIME", "give up after 30s, 5m...", parse_duration), JSON],
-        wait,
-        f"{_IDS}\n"
-        "The exit code is the highest of the jobs', 1 for any other failure, and 124 on timeout.",
+        [
+            Option("-a --all", "all your jobs"),
+            Option("--pending", "only those that have not started"),
+            JSON,
+        ],
+        cancel,
+        IDS,
     ),
-    Command(
-        "cancel", "Cancel jobs", "ID...", [Option("-a --all", "all your jobs"), JSON], cancel, _IDS
-    ),
-    Command("events", "Show what has happened to a job", "ID", [JSON], events, _IDS),
 ]

@@ -1,0 +1,15 @@
+"""The examples in docs/python.md."""
+
+import re
+import sys
+from pathlib import Path
+
+PAGE = Path(__file__).parents[2] / "docs" / "python.md"
+
+
+def test_every_example_runs(cluster):
+    *programs, suite = re.findall(r"(?s)```python\n(.*?)```", PAGE.read_text())
+    for program in programs:
+        cluster.ok(sys.executable, "-c", program)
+    (cluster.work / "test_it.py").write_text(suite)
+    assert "1 passed" in cluster.ok(sys.executable, "-m", "pytest", "--strict-markers")
