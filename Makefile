@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n 4
 
-.PHONY: demo test test-integration test-long lint format bench
+.PHONY: demo test test-integration test-long lint format docs bench
 
 demo: $(VENV)/.rota
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
@@ -11,10 +11,10 @@ demo: $(VENV)/.rota
 test: $(VENV)/.dev
 	$(PYTEST) --ignore=tests/integration --ignore=tests/long
 
-test-integration: $(VENV)/.dev $(VENV)/kubernetes
+test-integration: $(VENV)/.dev $(VENV)/kubernetes $(VENV)/.clients
 	$(PYTEST) tests/integration
 
-test-long: $(VENV)/.dev
+test-long: $(VENV)/.dev $(VENV)/.clients
 	$(PYTEST) tests/long
 
 lint: $(VENV)/.dev
@@ -27,6 +27,9 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+docs: $(VENV)/.dev
+	$(BIN)/python docs/compatibility.py > docs/compatibility.md
+
 bench: $(VENV)/.bench $(VENV)/kubernetes
 	$(BIN)/python -m bench $(ONLY)
 
@@ -34,6 +37,12 @@ bench: $(VENV)/.bench $(VENV)/kubernetes
 $(VENV)/kubernetes: | $(BIN)/pip
 	! command -v micromamba >/dev/null || micromamba create --quiet --yes --prefix $(abspath $@) \
 		--channel conda-forge kubernetes-server=1.34 kubernetes-client=1.34 etcd
+
+# Slurm's clients have an environment of their own, so that their versions never constrain Rota's.
+$(VENV)/.clients: tests/integration/clients/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv --clear --without-pip $(VENV)/clients
+	$(BIN)/pip --python $(VENV)/clients/bin/python install --quiet --no-compile --no-deps --requirement $<
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

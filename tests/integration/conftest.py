@@ -8,8 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import Cluster
-from tests.integration.needs import ROOT, SYSTEM_PYTHON, require, require_programs, require_root
+from tests.cluster import ROTA, Cluster
+from tests.integration.needs import (
+    CLIENTS,
+    ROOT,
+    SYSTEM_PYTHON,
+    require,
+    require_programs,
+    require_root,
+)
 
 
 @pytest.fixture
@@ -41,8 +48,8 @@ class Network:
 
     ADDRESS = "10.77.0.1:7000"
 
-    def __init__(self, folder, rota):
-        self.folder, self.rota, self.hosts = folder, rota, []
+    def __init__(self, folder, rota, programs=None):
+        self.folder, self.rota, self.programs, self.hosts = folder, rota, programs, []
         self.name = f"rota-{uuid.uuid4().hex[:8]}"
         ip("netns add", self.name)
         ip(f"-n {self.name} link add switch up type bridge")
@@ -59,6 +66,9 @@ class Network:
         ip(f"-n {space} link set lo up")
         host.prefix, host.work = ["nsenter", f"--net=/run/netns/{space}"], self.hosts[0].work
         host.work.chmod(0o1777)
+        if self.programs:
+            path = f"{host.home}/bin:{self.programs}:{host.env['PATH']}"
+            host.env |= {"PATH": path, "HOME": str(host.work)}
         return host
 
     def controller(self, *flags, config=""):
@@ -83,6 +93,17 @@ class Network:
 def network(public, system_rota):
     require_programs("ip", "nsenter")
     network = Network(public, system_rota)
+    yield network
+    network.close()
+
+
+@pytest.fixture
+def sealed(public):
+    """A network of our own Rota, whose hosts have Slurm's clients on their PATH."""
+    require_root()
+    require_programs("ip", "nsenter")
+    require(CLIENTS.exists(), "Slurm's clients, which `make test-integration` installs")
+    network = Network(public, ROTA, CLIENTS)
     yield network
     network.close()
 

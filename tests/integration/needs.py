@@ -3,11 +3,13 @@
 import os
 import pwd
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+CLIENTS = Path(sys.prefix, "clients", "bin")
 SYSTEM_PYTHON = "/usr/bin/python3"  # Other users may not be able to read ours.
 
 

@@ -1,16 +1,12 @@
 """The same command lines go to a real Slurm and to Rota, and must get the same answers."""
 
-import os
-import re
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.integration.needs import require_programs, require_root
+from tests.integration import generated
+from tests.integration.peer import answers, on_slurm, script_of
 
-PEER = Path(__file__).parents[2] / "bench" / "slurm-peer"
 CONFIG = '[cluster]\nname = "peer"\n[queues.main]\ndefault = true\nmax_time = "7d"\n'
 
 # Both clusters count ids from 1. Refusals come last, because some use up an id in Slurm.
@@ -36,6 +32,7 @@ squeue -S i -j 2,3,4
 squeue -S i -j 1,2,3 -o '%i|%.9j|%4T|%l|%m|%b|%c|%C|%D|%B|%K|%k|%R'
 squeue -j 4 -O jobid:4,Dependency:,statecompact:.4x
 squeue -j 5 -o %i
+squeue -j 1,2 -S i --noconvert -o '%%i|%m'
 squeue -j 1 -s -o '%i %j %A %l %N'
 squeue -j 3 -r -S i -o '%i %F %K'
 squeue -j 6,7 -t all -S i -o '%i %t %R'
@@ -48,6 +45,7 @@ sinfo
 sinfo -N
 sinfo -s
 sinfo -t down
+sinfo -T
 sinfo -a -o '%P %l %c %m %C %F'
 show 1
 show 3
@@ -68,6 +66,8 @@ scancel
 srun -l echo hi
 srun sh -c 'exit 3'
 srun nosuchcmd
+scontrol create reservation Res=a_long_name StartTime=now+1day Duration=30 Nodes=n2 Users=root
+sinfo -T
 sbatch -p nope --wrap true
 sbatch --mem=1T --wrap true
 sbatch --mem=abc --wrap true
@@ -77,34 +77,13 @@ sbatch --tim=5 --wrap true
 echo true | sbatch
 """.strip().splitlines()
 
-SCRIPT = PRELUDE + "".join(f'{{ {line}\n}} </dev/null; echo "[exit $?]"\n' for line in LINES)
-ON_SLURM = """
-settings=$("$0" start "$1" --nodes 2 --accounting "${@:3}") || exit
-trap '"$0" stop "$1"' EXIT
-eval "$settings"
-timeout 200 bash -c "$2" </dev/null
-"""
-
-
-def answers(output, folder):
-    output = re.sub(r"\d{4}-\d\d-\d\dT[\d:]{8}", "TIME", output.replace(str(folder), "$PWD"))
-    return dict(zip(LINES, re.findall(r"(?s).*?\[exit \d+\]\n", output), strict=True))
-
-
-def on_slurm(script, folder, *flags):
-    require_root()
-    require_programs("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "sbatch", "ip")
-    # Slurm's sockets need a short path.
-    with tempfile.TemporaryDirectory(prefix="peer") as state:
-        command = [PEER, "isolate", "bash", "-c", ON_SLURM, PEER, state, script, *flags]
-        environment = {"PATH": os.defpath, "TZ": "UTC"}
-        return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+SCRIPT = PRELUDE + script_of(LINES)
 
 
 def test_output_and_exit_codes_match_a_real_slurm(fresh, tmp_path):
-    theirs = answers(on_slurm(SCRIPT, tmp_path, "--cpus", "4", "--gpus", "2"), tmp_path)
+    theirs = answers(LINES, on_slurm(SCRIPT, tmp_path, "--cpus", "4", "--gpus", "2"), tmp_path)
     fresh.up("--nodes=2", "--cpus=4", "--mem=16000", "--gpus=2", config=CONFIG)
-    assert answers(fresh.ok("bash", "-c", SCRIPT), fresh.work) == theirs
+    assert answers(LINES, fresh.ok("bash", "-c", SCRIPT), fresh.work) == theirs
 
 
 @pytest.mark.timeout(400)
@@ -121,3 +100,8 @@ def test_limits_take_precedence_and_give_reasons_as_in_a_real_slurm(fresh, tmp_p
     fresh.up("--nodes=2", "--cpus=64", "--mem=256000", "--gpus=4", config=config)
     assert fresh.ok("bash", "-c", script).splitlines() == theirs.splitlines()
     assert theirs.count("PENDING") > 20 and theirs.count("refused") > 10
+
+
+@pytest.mark.timeout(400)
+def test_generated_headers_values_and_formats_get_the_same_answers(fresh, tmp_path):
+    assert not (found := generated.differences(fresh, tmp_path, count=30)), found

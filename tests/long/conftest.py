@@ -1,0 +1,1 @@
+from tests.integration.conftest import public, sealed  # noqa: F401
