@@ -125,6 +125,7 @@ def test_files_as_people_save_them_give_the_same_result(saved):
         ("PartitionName=a MaxTime=soon", "Lab.conf:1: MaxTime: 'soon' is not"),
         ("\nPartitionName=a Nodes=n1, n2", "Lab.conf:2: 'n2' is not of the form"),
         ("Include missing.conf", "Lab.conf:1: there is no file missing.conf"),
+        ("NodeName= CPUs=4", "Lab.conf:1: NodeName has no value"),
         ("Include Lab.conf", "includes itself"),
         ("P\0a\0", "UTF-16"),
         ("", "no PartitionName"),
@@ -133,6 +134,11 @@ def test_files_as_people_save_them_give_the_same_result(saved):
 def test_a_fault_is_named_with_its_place(text, words):
     with pytest.raises(Refused, match=words):
         imported(SITE | {"Lab.conf": text})
+
+
+def test_an_empty_dump_is_not_taken_for_a_site_without_accounts():
+    with pytest.raises(Refused, match="dump is empty"):
+        imported(SITE | {"dump": "\n"}, "dump")
 
 
 WORDS = sorted({word for text in SITE.values() for word in text.replace("=", "= ").split()})

@@ -30,6 +30,8 @@ class Accounts:
         self._associations: list[list[str]] = []
 
     def read(self, text: str, name: str) -> None:
+        if not text.strip():
+            raise Refused(f"{name} is empty", "the command that wrote it may have failed")
         headings: list[str] = []
         for number, row in enumerate(map(str.strip, text.splitlines()), start=1):
             where = f"{name}:{number}"

@@ -57,6 +57,8 @@ def _pairs(text: str, where: str) -> Line:
     while at < len(text):
         if not (match := _PAIR.match(text, at)):
             raise Refused(f"{where}: {text[at:].strip()[:60]!r} is not of the form Key=value")
+        if not (line or match[2]) and match[1].lower().endswith("name"):
+            raise Refused(f"{where}: {match[1]} has no value")
         line[match[1].lower()], at = (
             Setting(match[1], (match[2] or "").strip('"'), where),
             match.end(),
