@@ -68,6 +68,11 @@ def test_one_refusal_leaves_none_submitted(client, options, words):
     assert client.cancel(before) and client.submit("true", hold=True) == before + 1
 
 
+def test_a_script_is_not_taken_for_a_command(client):
+    with pytest.raises(rota.RequestFailed, match="submit_script"):
+        client.submit("#!/bin/bash\n#SBATCH --gpus=1\ntrue")
+
+
 def test_waiting_cancelling_and_asking_why(client):
     hog, blocked = client.submit_many([JobSpec("sleep 600", cpus=4, time="1h"), "true"])
     why = client.why(blocked)

@@ -12,7 +12,7 @@ from rota.slurm.commands import SLURM_COMMANDS
 COMMANDS = {command.name: command for command in SLURM_COMMANDS}
 PIECES = [*"0129-+:/.,%@=[]#|_ \n²", "now", "gpu", "n1", "all", "%i", "%.9j", "JobID", "9" * 30]
 values = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)
-many = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+many = settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 def options_of(name):

@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+from rota.slurm import caveats
 from tests.slurm.helpers import endings
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -29,6 +30,12 @@ def test_an_option_is_refused_by_name_only_where_it_would_matter(fresh):
 
     done = fresh.run("srun", "-N2", "--wait=1", "sh", "-c", "exec sleep $((SLURM_PROCID * 600))")
     assert done.returncode == 137 and "First task exited 1s ago" in done.stderr
+
+
+def test_exclusive_to_a_user_is_refused_only_where_there_are_others(cluster):
+    assert cluster.submit("true", "--exclusive=user")
+    among_others = caveats.Case(spans_nodes=False, shares_a_node=False, has_other_users=True)
+    assert [caveats.AMONG_USERS.applies(v, among_others) for v in ("user", True)] == [True, False]
 
 
 def test_tasks_see_the_gpus_that_they_are_bound_to(cluster):

@@ -63,6 +63,9 @@ class Many:
     async def _order(self, entry: Entry) -> Order:
         if "\0" in "".join((entry.command, *entry.options)):
             raise Refused("a job cannot hold a NUL character")
+        if entry.command.startswith("#!"):
+            hint = "sbatch and `submit_script` take scripts"
+            raise Refused("a command goes to /bin/sh, which would ignore #! and #SBATCH", hint)
         if not all(0 <= position < len(self._orders) for position in entry.after):
             raise Refused("`after` can name only earlier entries")
         common = tuple([word for word in entry.options if not word.startswith(_PERSONAL)])

@@ -2,9 +2,10 @@
 
 import re
 import sys
-from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "python.md"
+from tests.integration.needs import ROOT
+
+PAGE = ROOT / "docs" / "python.md"
 
 
 def test_every_example_runs(cluster):
