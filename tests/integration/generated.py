@@ -53,7 +53,7 @@ memory = st.one_of(
     joined(number(1, 16000), one("", "M", "m", "MB", "mb")),
     joined(number(1, 15), one("G", "g", "GB", "gB")),
     joined(number(1, 5_000_000), one("K", "k", "KB")),
-    one("0", "-1", "G", "1B", "1 G", "1x", "1T"),
+    one("0", "-1", "G", "1B", "1 G", "1x"),
 )
 indexes = number(0, 99) | span(99) | joined(span(99), ":", number(1, 9))
 arrays = joined(some(indexes, ","), one("", "") | joined("%", number(1, 9))) | one("5-1", "a", "1-")

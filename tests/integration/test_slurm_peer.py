@@ -32,6 +32,8 @@ squeue -S i -j 2,3,4
 squeue -S i -j 1,2,3 -o '%i|%.9j|%4T|%l|%m|%b|%c|%C|%D|%B|%K|%k|%R'
 squeue -j 4 -O jobid:4,Dependency:,statecompact:.4x
 squeue -j 5 -o %i
+squeue -j 2 -o '%.3l|%3L|%2M|%3R|%3N|%5V'; sinfo -o '%3P|%3l|%2N'
+squeue -j 2 -o '%.3L|%.2M|%.3R|%.3N|%.5V'; sinfo -o '%.3P|%.3l|%.2N'
 squeue -j 1,2 -S i --noconvert -o '%%i|%m'
 squeue -j 1 -s -o '%i %j %A %l %N'
 squeue -j 3 -r -S i -o '%i %F %K'

@@ -53,7 +53,7 @@ def _joined(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _pairs(text: str, where: str) -> Line:
-    line, at = {}, 0
+    line, at = Line(), 0
     while at < len(text):
         if not (match := _PAIR.match(text, at)):
             raise Refused(f"{where}: {text[at:].strip()[:60]!r} is not of the form Key=value")

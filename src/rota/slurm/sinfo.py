@@ -18,7 +18,7 @@ from rota.slurm.command import SLURM_VERSION, UNREACHABLE, Arguments, Command
 from rota.slurm.facts import Listing
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
-from rota.slurm.table import Column, Columns, constants, print_table
+from rota.slurm.table import Column, Columns, Spared, constants, print_table
 from rota.slurm.values import listed
 
 # In the order of sinfo's rows.
@@ -185,7 +185,8 @@ _TOTALS = (
     Column[Group]("F", "NodeAIOT", "NODES(A/I/O/T)",
                   lambda g: _slashed(*g.node_counts(), len(g.hosts))),
     Column[Group]("N", "NodeList", "NODELIST", lambda g: hostlist.compress(h.name for h in g.hosts),
-                  lambda g: [hostlist.natural_order(h.name) for h in g.hosts]),
+                  lambda g: [hostlist.natural_order(h.name) for h in g.hosts],
+                  spared=Spared.HEADER),
 )
 COLUMNS = Columns[Group](
     *_TOTALS,
@@ -203,7 +204,7 @@ COLUMNS = Columns[Group](
     Column("H", "TimeStamp", "TIMESTAMP", _drained_at),
     Column("l", "Time", "TIMELIMIT",
            lambda g: short_duration(g.config.max_time or None, "infinite")),
-    Column("P", "Partition", "PARTITION", _queue),
+    Column("P", "Partition", "PARTITION", _queue, spared=Spared.STAR),
     Column("R", "PartitionName", "PARTITION", lambda g: g.queue),
     _each("c", "CPUs", "CPUS", lambda h: all_cpus(h)),
     _each("E", "Reason", "REASON", lambda h: outage(h) or "none"),

@@ -27,7 +27,7 @@ from rota.slurm.facts import (
 )
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
-from rota.slurm.table import Column, Columns, constant, constants, print_table
+from rota.slurm.table import Column, Columns, Spared, constant, constants, print_table
 from rota.slurm.values import listed, positive
 
 NULL = "(null)"
@@ -71,6 +71,7 @@ def _length(letter: str, names: str, header: str, get: Getter) -> Column[Facts]:
         header,
         lambda r: short_duration(get(r)),
         lambda r: inf if get(r) is None else get(r),
+        spared=Spared.VALUE,
     )
 
 
@@ -99,7 +100,7 @@ COLUMNS = Columns[Facts](
            lambda r: r.listing.size(r.asked_memory_mb), lambda r: r.asked_memory_mb),
     Column("n", "ReqNodes", "REQ_NODES",
            lambda r: hostlist.compress(r.spec.request.required_nodes)),
-    Column("N", "NodeList Nodes", "NODELIST", lambda r: r.node_list),
+    Column("N", "NodeList Nodes", "NODELIST", lambda r: r.node_list, spared=Spared.HEADER),
     Column("o", "Command", "COMMAND", lambda r: r.command or NULL),
     Column("p", "Priority", "PRIORITY",
            lambda r: f"{r.priority / (2**32 - 1):.14f}", lambda r: r.priority),
@@ -107,7 +108,7 @@ COLUMNS = Columns[Facts](
     Column("q", "QOS", "QOS", lambda r: r.qos),
     Column("Q", "PriorityLong", "PRIORITY", lambda r: r.priority),
     Column("r", "Reason", "REASON", lambda r: r.reason.word),
-    Column("R", "ReasonList", "NODELIST(REASON)", _where_or_why),
+    Column("R", "ReasonList", "NODELIST(REASON)", _where_or_why, spared=Spared.HEADER),
     Column("t", "StateCompact", "ST",
            lambda r: STATE_CODES[r.job.state], lambda r: _STATE_ORDER[r.job.state]),
     Column("T", "State StepState", "STATE",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -15,6 +16,14 @@ _SHORT = re.compile(r"(\.?)(#|[0-9]*)(.?)(.*)", re.DOTALL)
 _LONG = re.compile(r"([^:]*)(?:(:)(\.?)([0-9]*)(.*))?", re.DOTALL)
 
 
+class Spared(Enum):
+    """What Slurm leaves whole, in some columns, when the width is too small."""
+
+    HEADER = auto()  # of a column that is aligned right
+    VALUE = auto()  # the same
+    STAR = auto()  # at the end of the value
+
+
 class Column(NamedTuple, Generic[Row]):
     letter: str  # for -o
     names: str  # for -O
@@ -22,6 +31,7 @@ class Column(NamedTuple, Generic[Row]):
     show: Callable[[Row], object]
     order: Callable[[Row], Any] | None = None  # for -S, where the text would sort wrongly
     is_constant: bool = False
+    spared: Spared | None = None
 
     def sort_key(self, row: Row) -> Any:
         value = (self.order or self.show)(row)
@@ -98,10 +108,9 @@ async def print_table(
     if any(cell.width is None for cell in cells):
         rows = list(rows)
         cells = [cell if cell.width is not None else _fitted(cell, rows) for cell in cells]
-    template = "".join(map(_placeholder, cells)) + "\n"
-    shows = [cell.column.show for cell in cells]
+    template, shows = _template(cells, Spared.VALUE), list(map(_shown, cells))
     if header:
-        call.write(template % tuple(cell.column.header for cell in cells))
+        call.write(_template(cells, Spared.HEADER) % tuple(cell.column.header for cell in cells))
     await print_lines(
         call, (template % tuple([printable(str(show(row))) for show in shows]) for row in rows)
     )
@@ -112,9 +121,20 @@ def _fitted(cell: Cell[Row], rows: list[Row]) -> Cell[Row]:
     return cell._replace(width=max(map(len, texts)))
 
 
-def _placeholder(cell: Cell[Any]) -> str:
-    size = f"{'' if cell.right else '-'}{cell.width}.{cell.width}" if cell.width else ""
-    return f"%{size}s{cell.suffix.replace('%', '%%')}"
+def _shown(cell: Cell[Row]) -> Callable[[Row], object]:
+    show, width = cell.column.show, cell.width
+    if not width or cell.column.spared is not Spared.STAR:
+        return show
+    return lambda row: re.sub(rf"(?<=^.{{{width - 1}}}).*(?=\*$)", "", str(show(row)))
+
+
+def _template(cells: Sequence[Cell[Any]], part: Spared) -> str:
+    def placeholder(cell: Cell[Any]) -> str:
+        cut = "" if cell.right and cell.column.spared is part else f".{cell.width}"
+        size = f"{'' if cell.right else '-'}{cell.width}{cut}" if cell.width else ""
+        return f"%{size}s{cell.suffix.replace('%', '%%')}"
+
+    return "".join(map(placeholder, cells)) + "\n"
 
 
 async def print_lines(call: Call, lines: Iterable[str]) -> None:
