@@ -23,6 +23,11 @@ def plant(module, name, is_victim):
 plant(admission, "submit", lambda spec: spec.name == "bad-submit")
 plant(lifecycle, "start", lambda job: job.spec.name == "bad-start")
 plant(lifecycle, "_on_step_end", lambda job: job.spec.name == "bad-end")
+real_start = lifecycle.start
+def start(cluster, job, *args):
+    real_start(cluster, job, *args)
+    job.run.priority = 2**70 if job.spec.name == "bad-record" else job.run.priority
+lifecycle.start = start
 relay.main(["controller"])
 """
 
@@ -35,6 +40,7 @@ def test_an_exception_over_one_job_harms_no_other(fresh):
             running = fresh.submit("until [ -e go ]; do sleep 0.05; done")
             refused = fresh.run("sbatch", "-J", "bad-submit", "--wrap", "true")
             bad_start, bad_end = (fresh.submit("true", "-J", n) for n in ("bad-start", "bad-end"))
+            unstorable = fresh.submit("true", "-J", "bad-record", "--array=1-2")
             later = fresh.submit("echo once >> ran")
 
             assert refused.returncode == 1 and "planted" in refused.stderr
@@ -42,9 +48,10 @@ def test_an_exception_over_one_job_harms_no_other(fresh):
             assert "planted" in fresh.finish(bad_end)["detail"]
             held = fresh.job(bad_start)
             assert (held["reason"], "planted" in held["detail"]) == ("JobHeldAdmin", True)
+            assert "cannot be stored" in fresh.job(unstorable)["detail"]
             (fresh.work / "go").touch()
             assert fresh.finish(running)["state"] == "COMPLETED"
-            assert len(fresh.json("jobs", "--all")) == 4 and fresh.read("ran") == "once\n"
+            assert len(fresh.json("jobs", "--all")) == 5 and fresh.read("ran") == "once\n"
             assert controller.poll() is None
         finally:
             fresh.close()

@@ -148,9 +148,9 @@ def test_a_member_may_be_smaller_but_not_larger():
 
 def het(world, *requests):
     first, *others = (Request(**request) for request in requests)
-    leader = Spec("", "", request=first, program=Program(script=b"x"), parts=len(requests))
+    leader = Spec("", "u", request=first, program=Program(script=b"x"), parts=len(requests))
     marks = {"is_allocation": True, "is_detached": True, "parts": len(requests)}
-    followers = [Spec("", "", request=request, **marks) for request in others]
+    followers = [Spec("", "u", request=request, **marks) for request in others]
     return world.do(admission.submit, leader, followers=followers).id
 
 
@@ -175,7 +175,7 @@ def test_the_parts_of_a_heterogeneous_job_start_return_and_end_together():
 @pytest.mark.parametrize("seed", range(20))
 def test_crews_are_whole_under_crashes_and_everything_ends(seed, tmp_path):
     rng, store = random.Random(seed), Store(tmp_path / "db")
-    store._db.execute("PRAGMA synchronous = OFF")
+    store.db.run("PRAGMA synchronous = OFF")
     world = World(*TWO, store=store)
     world.history = History(tmp_path / "db")
 

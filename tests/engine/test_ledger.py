@@ -15,7 +15,7 @@ from rota.model.reservation import Reservation
 from rota.store.history import History
 from rota.store.store import Store
 from tests.engine.test_random_faults import crash, end_a_step, meddle
-from tests.engine.world import World, machine
+from tests.engine.world import World, machine, manage
 
 USERS = {"ana": "phys", "raj": "phys", "mei": "chem", "guest": "root"}
 CAPS = {"GrpJobs=": 5, "GrpTRES=cpu=": 9, "GrpTRES=node=": 3, "GrpTRES=gres/gpu=": 3}
@@ -29,6 +29,25 @@ nodes = "n[2-3]"
 qos = "side"
 priority = 1
 """
+
+
+def define_accounts(cluster, rng):
+    manage(
+        cluster,
+        "add qos low,side",
+        "add qos high priority=5 preempt=low",
+        f"modify qos low set GraceTime={rng.choice([0, 100])}",
+        "modify account root set qos=normal,high,low",
+        "add account sci",
+        "add account phys,chem parent=sci",
+        *(f"add user {user} account={home}" for user, home in USERS.items() if user != "guest"),
+    )
+
+
+def lift_limits(cluster):
+    for target in ("account sci", "account phys", "user mei", "qos low", "qos side"):
+        manage(cluster, f"modify {target} set GrpJobs=-1 GrpTRES=-1")
+    manage(cluster, "modify qos side set MaxTRESPU=-1")
 
 
 def submit(world, rng):
@@ -135,20 +154,12 @@ def check_nothing_is_missed(world):
 def test_the_ledger_equals_a_recount_and_no_cap_is_passed(seed, tmp_path):
     rng = random.Random(seed)
     store = Store(tmp_path / "db")
-    store._db.execute("PRAGMA synchronous = OFF")
+    store.db.run("PRAGMA synchronous = OFF")
     config = CONFIG.format(rng.choice(["fcfs", "easy", "conservative"]), rng.choice([2, 100]))
     machines = machine("n1", gpus=("a", "b")), machine("n2", 3, gpus=("a",)), machine("n3", 6)
     world = World(*machines, config=config, store=store)
     world.history = History(tmp_path / "db")
-    world.manage(
-        "add qos low,side",
-        "add qos high priority=5 preempt=low",
-        f"modify qos low set GraceTime={rng.choice([0, 100])}",
-        "modify account root set qos=normal,high,low",
-        "add account sci",
-        "add account phys,chem parent=sci",
-        *(f"add user {user} account={home}" for user, home in USERS.items() if user != "guest"),
-    )
+    world.do(define_accounts, rng)
     moves = [*[submit] * 4, *[end_a_step] * 4, meddle, meddle, redefine, redefine, reserve, crash]
     state = check(world, set())
     for _ in range(200):
@@ -161,9 +172,7 @@ def test_the_ledger_equals_a_recount_and_no_cap_is_passed(seed, tmp_path):
             check_nothing_is_missed(world)
 
     # Without limits, whatever can still run does.
-    for target in ("account sci", "account phys", "user mei", "qos low", "qos side"):
-        world.manage(f"modify {target} set GrpJobs=-1 GrpTRES=-1")
-    world.manage("modify qos side set MaxTRESPU=-1")
+    world.do(lift_limits)
     world.wait(1000)
     for job in list(world.cluster.jobs.values()):
         if job.state in LIVE and (job.hold or job.spec.request.reservation):

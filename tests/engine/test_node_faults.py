@@ -112,7 +112,7 @@ class Site(World):
 @pytest.mark.parametrize("seed", range(24))
 def test_jobs_finish_and_nothing_is_booked_twice_or_stays_booked(seed, tmp_path):
     rng, store = random.Random(seed), Store(tmp_path / "db")
-    store._db.execute("PRAGMA synchronous = OFF")
+    store.db.run("PRAGMA synchronous = OFF")
     machines = machine("n1", gpus=("a", "b")), machine("n2", gpus=("a",)), machine("n3", 3)
     world = Site(*machines, config=HOOKS[seed % len(HOOKS)], store=store)
     world.history = History(tmp_path / "db")

@@ -67,7 +67,7 @@ def crash(world, rng):
 def test_accepted_jobs_survive_crashes_and_finish(seed, tmp_path):
     rng = random.Random(seed)
     store = Store(tmp_path / "db")
-    store._db.execute("PRAGMA synchronous = OFF")
+    store.db.run("PRAGMA synchronous = OFF")
     world = World(machine("n1", gpus=("a", "b")), machine("n2", 3, gpus=("a",)), store=store)
     world.history = History(tmp_path / "db")
     accepted = []

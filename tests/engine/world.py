@@ -27,7 +27,14 @@ def machine(name, cpus=4, memory_mb=16000, gpus=(), **fields):
     return Machine(name, cpus, memory_mb, tuple(map(Gpu, range(len(gpus)), gpus)), **fields)
 
 
+def manage(cluster, *commands):
+    for verb, *words in map(shlex.split, commands):
+        assert sacctmgr.CHANGES[verb][0](cluster, sacctmgr.parse(verb, words))
+
+
 class World:
+    latest = 0.0  # that the clock has shown
+
     def __init__(self, *machines, config="", store=None):
         self.config, self.store, self.now = parse_config(config.encode()), store, 1000.0
         self.machines = {m.name: m for m in machines or [machine("n1")]}
@@ -133,8 +140,8 @@ class World:
 
     def manage(self, *commands):
         """As with sacctmgr."""
-        for verb, *words in map(shlex.split, commands):
-            assert self.do(sacctmgr.CHANGES[verb][0], sacctmgr.parse(verb, words))
+        for command in commands:
+            self.do(manage, command)
 
     def gang(self, name, *groups, time=None, spec=None, **options):
         """Each group is a count and the fields of a request. They are named a, b and so on."""
@@ -165,9 +172,11 @@ class World:
             assert sum(share.cpus for share in shares) <= hardware.cpus
             assert sum(share.memory_mb for share in shares) <= hardware.memory_mb
             assert len(gpus) == len(set(gpus)) and set(gpus) <= set(range(len(hardware.gpus)))
-        pending = [job for job in cluster.jobs.values() if job.state is State.PENDING]
-        ready = [j for j in pending if (at := earliest_begin(j)) is not None and at <= cluster.now]
-        assert cluster.waiting.jobs.keys() == {job.id for job in ready} - promised
+        pending = (j for j in cluster.jobs.values() if j.state is State.PENDING and not j.promise)
+        begins = {job.id: at for job in pending if (at := earliest_begin(job)) is not None}
+        # A job that was ready stays so if the clock is set back.
+        assert all(begins[job] <= max(cluster.now, self.latest) for job in cluster.waiting.jobs)
+        assert cluster.waiting.jobs.keys() >= {j for j, at in begins.items() if at <= cluster.now}
         for name, line in cluster.scheduler.lines.items():
             tickets = [t for held in cluster.scheduler.tickets.values() for t in held]
             assert list(line.order) == sorted(t for t in tickets if t.line == name)

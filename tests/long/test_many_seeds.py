@@ -4,7 +4,7 @@ import pytest
 
 from rota.model.config import Policy
 from tests.engine import test_planner as planner
-from tests.engine import test_random_faults as faults
+from tests.simulation.simulation import Simulation
 
 pytestmark = pytest.mark.parametrize("seed", range(100, 300))
 
@@ -21,5 +21,6 @@ def test_policies(seed, policy):
     planner.test_every_job_in_line_is_told_a_cause_and_whom_it_waits_for(seed, policy)
 
 
-def test_crashes(seed, tmp_path):
-    faults.test_accepted_jobs_survive_crashes_and_finish(seed, tmp_path)
+def test_faults(seed):
+    for each in range(seed * 5, seed * 5 + 5):
+        Simulation(each).run()

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 import zmq
@@ -36,7 +37,13 @@ class Membership(msgspec.Struct):
     allows_root: bool = False
 
 
-def dial(socket: "zmq.Socket[bytes]", target: Membership | str) -> str:
+class Remote(NamedTuple):
+    address: str
+    controller_key: str
+    secret_key: str
+
+
+def dial(socket: "zmq.Socket[bytes]", target: Membership | Remote | str) -> str:
     """Returns the address that it dialled."""
     # The controller learns of each connection from this probe, and sends Welcome.
     socket.probe_router = socket.immediate = True
@@ -49,7 +56,7 @@ def dial(socket: "zmq.Socket[bytes]", target: Membership | str) -> str:
     socket.curve_publickey = zmq.curve_public(secret)
     # A cut link gives no sign, and TCP would take minutes to try it again.
     socket.heartbeat_ivl, socket.heartbeat_timeout, socket.connect_timeout = 15_000, 10_000, 3_000
-    socket.reconnect_ivl, socket.reconnect_ivl_max = 100, 2_000
+    socket.reconnect_ivl, socket.reconnect_ivl_max = 100, 500
     socket.ipv6 = target.address.startswith("[")
     socket.connect(address := f"tcp://{target.address}")
     return address
@@ -61,7 +68,7 @@ class Line:
     def __init__(
         self,
         socket: "zmq.Socket[bytes]",
-        target: Membership | str,
+        target: Remote | str,
         on_break: Callable[[], None],
         on_refusal: Callable[[], None],
     ) -> None:
@@ -107,7 +114,6 @@ def join(token: Token, name: str, secret_key: str) -> Membership:
     # Within an hour of its end, let the controller's clock decide.
     if token.expires_at < time.time() - 3600:
         raise Refused("the token has expired", "`rota token` on the controller prints a new one")
-    membership = Membership(name, token.address, token.controller_key, token.secret_key)
     request = m.Join(name, zmq.curve_public(secret_key.encode()).decode())
     socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
     with (
@@ -116,7 +122,8 @@ def join(token: Token, name: str, secret_key: str) -> Membership:
     ):
         socket.linger, poller = 0, zmq.Poller()
         try:
-            dial(socket, membership)
+            for address in {token.address, *token.standbys}:  # Only the leader listens.
+                dial(socket, Remote(address, token.controller_key, token.secret_key))
         except zmq.ZMQError as error:
             raise Refused(f"the token is damaged ({error.strerror})") from None
         poller.register(refusals, zmq.POLLIN)

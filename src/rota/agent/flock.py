@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ _GREETING_S = 20
 # When a whole machine goes down, its shepherds may be killed a moment before their agent.
 _LOSS_DELAY_S = 1
 _LOOKUP_AGAIN_S = 1
+_REMEMBERED = 4096
 
 
 class Flock:
@@ -36,6 +38,7 @@ class Flock:
         self._preparer = preparer
         self.busy: dict[StepId, Slot] = {}
         self._idle: list[Slot] = []
+        self._forgotten = OrderedDict[tuple[int, StepId], None]()  # against a repeated launch
         self._cgroup = cgroups.granted_group()
         self._spawn = Tasks().spawn
 
@@ -67,12 +70,15 @@ class Flock:
                 detail = "its node went down while it ran"
                 self._spawn(self._bury(slot, record, Cause.INTERRUPTED, detail))
 
-    def obey(self, order: StepOrder) -> None:
+    def obey(self, order: StepOrder, epoch: int = 0) -> None:
         slot = self.busy.get(order.step)
         if isinstance(order, Launch):
-            if slot is None:
+            if slot is None and (epoch, order.step) not in self._forgotten:
                 self._launch(order)
         elif isinstance(order, Forget):
+            self._forgotten[epoch, order.step] = None
+            if len(self._forgotten) > _REMEMBERED:
+                self._forgotten.popitem(last=False)
             if slot and slot.exit:
                 del self.busy[order.step]
                 self._preparer.tenants.forget_step(order.step)

@@ -40,7 +40,7 @@ class Forwarder(asyncio.Protocol):
         uid, gid = peer_ids(transport)
         if gateway.is_open and (gateway.serves_everyone or uid == os.geteuid()):
             gateway.callers[self._number] = self
-            gateway.report(Open(self._number, uid, gid))
+            gateway.report(Open(self._number, uid, gid, is_guest=uid != os.geteuid()))
         else:
             transport.abort()
 

@@ -8,14 +8,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rota.cli import boot, daemons
+from rota.cli import backup, boot, daemons
 from rota.cli.daemons import ROTA, Daemon, ask_controller
-from rota.cli.home import STORE, Settings, exclusive, read_membership, read_settings, release
+from rota.cli.home import Settings, exclusive, read_membership, read_settings, release
 from rota.cli.output import JSON, print_object
+from rota.cli.standby import survey
 from rota.cli.startup import Status, bring_up, wind_down
-from rota.client.home import SOCKET, SYSTEM_HOME
+from rota.client.home import SOCKET, SYSTEM_HOME, short_hostname
 from rota.controller.call import Call
-from rota.controller.configuration import read_config
+from rota.controller.configuration import STORE, read_config
 from rota.controller.gate import split_address
 from rota.model.errors import Refused
 from rota.model.hostlist import natural_order
@@ -68,7 +69,14 @@ def _processes(home: Path) -> dict[str, Any]:
         for name in sorted(alive, key=natural_order)
         if alive[name]
     ]
-    return {"home": str(home), "controller": {"pid": pid} if pid else None, "agents": listed}
+    controllers = []
+    with suppress(Refused):
+        live, leader = survey(home)
+        controllers = [{"place": s.place, "pid": s.pid, "leads": s == leader} for s in live]
+        if leader and (pid or listed) and leader.place.startswith(f"{short_hostname()}:"):
+            pid = leader.pid
+    found = {"home": str(home), "controller": {"pid": pid} if pid else None, "agents": listed}
+    return found | ({"controllers": controllers} if controllers else {})
 
 
 def _summary(status: Status) -> str:
@@ -93,6 +101,11 @@ def announce(call: Call, args: Arguments, home: Path, status: Status) -> None:
     for name, node in status.get("nodes", {}).items():
         if node["fault"]:
             call.warn(f"rota: node {name} takes no work: {node['fault']}")
+    for agent in daemons.agents(home):
+        if str(agent.pid()) in status.get("forwarders", ()):
+            call.warn(f"rota: the node {agent.node} belongs to another home, so none was added")
+    for job_id in status.get("damaged", ()):
+        call.warn(f"rota: the record of job {job_id} is damaged, and was set aside")
     if problem := status.get("kubernetes"):
         call.warn(f"rota: Kubernetes cannot be used yet: {problem}")
     if advice := boot.logout_advice():
@@ -116,6 +129,7 @@ async def restart(call: Call, args: Arguments) -> None:
     home = call.home
     with exclusive(home):
         read_config(home)  # A bad file must not cost us a working controller.
+        backup.refuse_to_strand_jobs(home)
         daemons.stop([Daemon(home), *daemons.agents(home)])
         announce(call, args, home, bring_up(home, read_settings(home)))
 
@@ -154,6 +168,9 @@ async def status(call: Call, args: Arguments) -> None:
     elif controller or agents:
         call.say(f"Cluster     {home}")
         call.say(*[f"Controller  pid {controller['pid']}"] if controller else [])
+        for each in processes.get("controllers", ()):
+            role = "Leader " if each["leads"] else "Standby"
+            call.say(f"{role}     pid {each['pid']}, in {each['place']}")
         call.say(*(f"Agent       pid {agent['pid']}, node {agent['node']}" for agent in agents))
         with suppress(OSError, Refused):
             found = json.loads(ask_controller(home, "_describe", timeout_s=5))
@@ -166,7 +183,7 @@ async def status(call: Call, args: Arguments) -> None:
             call.say(*[f"Kubernetes  {found['kubernetes']}"] * bool(found["kubernetes"]))
             call.say(f"Resources   {_summary(found)}")
             call.say(f"Jobs        {found['running']} running, {found['pending']} pending")
-    if not controller and not (agents and read_membership(home)):
+    if not controller and not (agents and (read_membership(home) or "controllers" in processes)):
         raise Refused(f"the cluster in {home} is not running", "`rota up` starts it")
 
 
@@ -232,4 +249,5 @@ COMMANDS = [
         restart,
     ),
     Command("status", "Show the daemons and what the cluster has", "", [JSON], status),
+    *backup.COMMANDS,
 ]

@@ -54,23 +54,26 @@ class Daemon:
         return self.folder / ("agent.lock" if self.node else "controller.lock")
 
     def pid(self) -> int | None:
+        """Of any one, if a home has several controllers."""
         with suppress(FileNotFoundError), open(self._lock, "rb") as lock:
             question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
             kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(lock, fcntl.F_GETLK, question))
             return None if kind == fcntl.F_UNLCK else int(pid)
         return None
 
-    def become(self) -> None:
-        """Make this process the daemon."""
+    def become(self, most: int = 1) -> int:
+        """Make this process the daemon, or one of several. Returns its number among them."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            fcntl.lockf(
-                os.open(self._lock, os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB
-            )
-        except (BlockingIOError, PermissionError):
-            raise Refused(f"{self} is already running") from None
+        lock = os.open(self._lock, os.O_WRONLY | os.O_CREAT, 0o600)
+        for number in range(most):
+            with suppress(BlockingIOError, PermissionError):
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, number)
+                break
+        else:
+            raise Refused(f"{self} is already running")
         # So that a job's `pkill python` spares it.
         Path("/proc/self/comm").write_text("rota-agent" if self.node else "rota-controller")
+        return number
 
     def start(self, paused: bool) -> subprocess.Popen[bytes]:
         """A paused controller starts no job."""
@@ -105,11 +108,12 @@ def is_revoked(home: Path, node: str) -> bool:
 
 def stop(daemons: list[Daemon]) -> None:
     for number in (signal.SIGTERM, signal.SIGKILL):
-        for pid in filter(None, (daemon.pid() for daemon in daemons)):
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
-        deadline = time.monotonic() + _STOP_S
-        while any(daemon.pid() for daemon in daemons) and time.monotonic() < deadline:
+        signalled, deadline = set[int](), time.monotonic() + _STOP_S
+        while (pids := set(filter(None, map(Daemon.pid, daemons)))) and time.monotonic() < deadline:
+            for pid in pids - signalled:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+            signalled |= pids
             time.sleep(0.01)
 
 

@@ -12,6 +12,7 @@ from rota.cli.output import JSON, print_json
 from rota.controller import users
 from rota.controller.call import Call
 from rota.controller.service import Service
+from rota.controller.tunnels import FORWARDER
 from rota.model import hostlist
 from rota.model.messages import VERSION, Examine
 from rota.slurm.command import Arguments, Command
@@ -85,6 +86,8 @@ def _inspect(call: Call) -> Iterator[Finding]:
                 "cgroups",
                 f"it has no cgroup control of {', '.join(missing)}, so jobs are not held to those",
             )
+    for job_id in sorted(service.store.damaged) if call.is_admin else ():
+        yield "controller", "store", f"the record of job {job_id} is damaged, and was set aside"
     if service.kubernetes and service.kubernetes.problem:
         yield "kubernetes", "connection", service.kubernetes.problem
     for name, host in service.cluster.hosts.named.items():
@@ -99,7 +102,11 @@ async def doctor(call: Call, args: Arguments) -> int:
     service = call.service
     names = await asyncio.to_thread(_users) if service.multi_user else {}
     examined = await asyncio.gather(
-        *(_examine(service, node, names) for node in list(service.agents.peers))
+        *(
+            _examine(service, node, names)
+            for node in list(service.agents.peers)
+            if FORWARDER not in node
+        )
     )
     findings = [*_inspect(call), *(finding for some in examined for finding in some)]
     if "json" in args:

@@ -6,18 +6,24 @@ import logging
 import os
 import resource
 import signal
-import sqlite3
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rota.agent.dial import Membership
+from rota.agent.uplink import Uplink
 from rota.cli import shims
 from rota.cli.daemons import Daemon
-from rota.cli.home import AGENTS_SOCKET, STORE, Settings, claim, read_membership, read_settings
-from rota.client.home import SOCKET
+from rota.cli.home import (
+    AGENTS_SOCKET,
+    Settings,
+    claim,
+    open_to_users,
+    read_membership,
+    read_settings,
+)
 from rota.controller.call import Call
-from rota.controller.configuration import read_config
+from rota.controller.configuration import read_config, store_of
 from rota.controller.launch import COMMANDS_FOLDER
 from rota.model.config import NAME
 from rota.model.errors import Refused
@@ -25,30 +31,31 @@ from rota.model.membership import Role
 from rota.model.node import Machine
 from rota.slurm.command import Arguments, Command
 from rota.slurm.getopt import Option
-from rota.wire.listening import listen
+from rota.store.database import StoreError
 from rota.wire.sockets import Address
 
 _USUAL_OPEN_FILES = 1024
+_MOST_CONTROLLERS = 1024  # in one home
 
 
-def _begin(daemon: Daemon, is_shared: bool) -> str:
-    """Become the daemon, and return the address at which local agents meet the controller."""
+def _begin(daemon: Daemon, is_shared: bool, most: int = 1) -> int:
+    """Become the daemon, and return its number."""
     os.umask(0o077)
-    home = daemon.home
-    claim(home)
-    daemon.become()
-    shims.write_all(home / COMMANDS_FOLDER, home)
+    claim(daemon.home)
+    number = daemon.become(most)
+    shims.write_all(daemon.home / COMMANDS_FOLDER, daemon.home)
     if is_shared:
-        # Users must reach the socket, the commands and their own scripts, but can list nothing.
-        (home / COMMANDS_FOLDER).chmod(0o755)
-        for folder in (daemon.folder, *daemon.folder.parents):
-            if folder.is_relative_to(home):
-                folder.chmod(folder.stat().st_mode | 0o011)
+        open_to_users(daemon.home, daemon.folder)
     os.chdir("/")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.info("%s is starting", daemon)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    return number
+
+
+def _local_address(home: Path) -> str:
+    """Where local agents meet the controller."""
     return f"ipc://{Address(str(home), AGENTS_SOCKET).path}"
 
 
@@ -65,22 +72,29 @@ def _allow_open_files(wanted: int) -> None:
 
 async def controller(call: Call, args: Arguments) -> None:
     from rota.cli.commands import dispatch
+    from rota.cli.standby import Candidate
     from rota.controller.daemon import serve
     from rota.controller.service import Service
+    from rota.store.store import Store
 
     home = call.home
     if read_membership(home):
         raise Refused(f"{home} belongs to a host that has joined another's cluster")
-    settings = read_settings(home)
-    address = _begin(Daemon(home), settings.multi_user)
+    settings, location = read_settings(home), store_of(home)
+    most = _MOST_CONTROLLERS if isinstance(location, str) else 1
+    number = _begin(Daemon(home), settings.multi_user, most)
     _allow_open_files(2**16)
-    try:
-        service = Service(home, home / STORE, read_config(home), settings.multi_user)
-    except sqlite3.Error as error:
-        raise Refused(f"cannot open {home / STORE}: {error}") from None
+    if isinstance(location, str):
+        service, public_address = await Candidate(home, location, number, settings).win()
+    else:
+        try:
+            service = Service(home, Store(location), read_config(home), settings.multi_user)
+        except StoreError as error:
+            raise Refused(f"cannot open {location}: {error}") from None
+        public_address = settings.listen or ""
     service.paused = "paused" in args
     _stop_on_signal(service.stopping)
-    await serve(service, address, settings.listen, dispatch)
+    await serve(service, _local_address(home), public_address, dispatch)
 
 
 def _describe(
@@ -118,7 +132,6 @@ def _describe(
 
 async def agent(call: Call, args: Arguments) -> None:
     from rota.agent.daemon import Agent
-    from rota.agent.gateway import Forwarder
 
     home: Path = call.home
     settings, membership = read_settings(home), read_membership(home)
@@ -126,16 +139,17 @@ async def agent(call: Call, args: Arguments) -> None:
     if not NAME.fullmatch(name):
         raise Refused(f"{name!r} is not a usable node name")
     daemon, is_shared = Daemon(home, name), (membership or settings).multi_user and not os.geteuid()
-    address = _begin(daemon, is_shared)
+    _begin(daemon, is_shared)
     machine = _describe(daemon, name, settings, membership)
     # Only on a large or a login node: jobs start fastest when their limits are the same as ours.
     _allow_open_files(max(_USUAL_OPEN_FILES, 4 * int(machine.cpus)) if machine.cpus else 2**16)
     stopping = asyncio.Event()
     _stop_on_signal(stopping)
-    agent = Agent(machine, daemon.folder, membership)
-    if membership:
-        await listen(home, SOCKET, lambda: Forwarder(agent.gateway), is_shared)
-    await agent.serve(address, stopping)
+    has_standbys = not membership and isinstance(store_of(home), str)
+    # On a controller's host, the first agent stands in for a controller that has gone.
+    forwards = bool(membership) or (has_standbys and name in settings.node_names[:1])
+    route = None if has_standbys else membership or _local_address(home)
+    await Agent(machine, daemon.folder, Uplink(home, route, forwards, is_shared)).serve(stopping)
 
 
 COMMANDS = [

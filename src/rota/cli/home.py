@@ -12,10 +12,11 @@ import msgspec
 from rota.agent.dial import STATE_FILE, Membership
 from rota.client.home import short_hostname
 from rota.controller.configuration import CONFIG
+from rota.controller.launch import COMMANDS_FOLDER
 from rota.model.errors import Refused
 from rota.wire.files import write_atomically
 
-STORE, AGENTS_SOCKET = "rota.db", "agents.sock"
+AGENTS_SOCKET = "agents.sock"
 _SETTINGS, _MEMBERSHIP, _OWNER = "up.json", "membership.json", "host"
 
 
@@ -61,6 +62,14 @@ def claim(home: Path) -> None:
             f"the cluster in {home} is in use on the host {owner}",
             f"run `rota down` there or, if that host is gone or renamed, remove {home / _OWNER}",
         )
+
+
+def open_to_users(home: Path, folder: Path) -> None:
+    """They must reach the socket, the commands and their own scripts, but can list nothing."""
+    (home / COMMANDS_FOLDER).chmod(0o755)
+    for each in (folder, *folder.parents):
+        if each.is_relative_to(home):
+            each.chmod(each.stat().st_mode | 0o011)
 
 
 def release(home: Path) -> None:

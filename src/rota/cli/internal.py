@@ -4,9 +4,11 @@ import asyncio
 import os
 from functools import partial
 
+from rota.cli import backup
 from rota.cli.output import print_object
 from rota.controller.call import Call
-from rota.engine import control
+from rota.controller.tunnels import FORWARDER
+from rota.engine import control, nodes
 from rota.engine.cluster import Cluster
 from rota.model.errors import Refused
 from rota.model.job import ACTIVE, LIVE, State
@@ -36,12 +38,18 @@ async def _describe(call: Call, _args: Arguments) -> None:
     pending = sum(len(job.indexes or "1") for job in jobs if job.state is State.PENDING)
     counts = {"running": running, "pending": pending}
     problem = service.kubernetes and service.kubernetes.problem
-    print_object(call, {"pid": os.getpid(), "nodes": described, "kubernetes": problem} | counts)
+    forwarders = {
+        peer.pid: n.partition(FORWARDER)[0] for n, peer in peers.items() if FORWARDER in n
+    }
+    own = {"pid": os.getpid(), "forwarders": forwarders, "kubernetes": problem}
+    damaged = sorted(service.store.damaged) if call.is_admin else []
+    print_object(call, {"nodes": described, "damaged": damaged} | own | counts)
 
 
 async def _resume(call: Call, _args: Arguments) -> None:
     call.require_admin("start the cluster")
     call.service.paused = False
+    call.service.seal(False)
     await call.service.reload()
     if call.service.kubernetes:
         await call.service.kubernetes.await_news()
@@ -49,13 +57,15 @@ async def _resume(call: Call, _args: Arguments) -> None:
 
 
 async def _quiesce(call: Call, args: Arguments) -> None:
-    """Leave no job running, and start no more."""
+    """Leave no job running, and start no more: with --only, on the nodes that are named."""
     call.require_admin("stop the cluster")
     service = call.service
 
     def stop(cluster: Cluster) -> list[int]:
         # Users' pods go on without their scheduler.
         jobs = [job for job in cluster.jobs.values() if not job.spec.pod]
+        if "only" in args:
+            jobs = [job for job in jobs if job.run and set(job.run.nodes) & set(args.operands)]
         running = [job for job in jobs if job.state in ACTIVE]
         if "cancel" not in args and (
             unfinished := [j for j in running if j.state is State.RUNNING]
@@ -85,10 +95,16 @@ async def _quiesce(call: Call, args: Arguments) -> None:
         raise Failure(
             str(error) or "some processes do not die; `rota jobs` shows their jobs"
         ) from None
+    if "only" in args:
+        for name in args.operands:
+            await service.change(partial(nodes.on_disconnect, name=name))
+        service.paused = False
+        service.post(lambda _: None)
 
 
 COMMANDS = [
+    backup.INTERNAL,
     Command("_describe", "", "", [], _describe),
     Command("_resume", "", "", [], _resume),
-    Command("_quiesce", "", "", [Option("--cancel")], _quiesce),
+    Command("_quiesce", "", "", [Option("--cancel"), Option("--only")], _quiesce),
 ]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import sys
 import time
 from functools import partial
@@ -11,14 +10,16 @@ from pathlib import Path
 import zmq
 
 from rota.agent import dial
+from rota.agent.directory import Directory
 from rota.cli import cluster, daemons
-from rota.cli.home import STORE, exclusive, read_membership, write_membership
+from rota.cli.home import exclusive, read_membership, write_membership
 from rota.cli.output import JSON, print_object
 from rota.cli.startup import bring_up
 from rota.cli.tokens import api_token
 from rota.client.home import short_hostname
 from rota.controller.call import Call
-from rota.controller.gate import split_address
+from rota.controller.configuration import STORE
+from rota.controller.gate import dialable
 from rota.engine import nodes
 from rota.model.errors import Refused
 from rota.model.membership import Invitation, Role, Token
@@ -42,15 +43,12 @@ async def token(call: Call, args: Arguments) -> None:
         raise Refused(
             "the cluster is not listening for other hosts", "run `rota up --listen HOST:PORT`"
         )
-    host, port = split_address(args.get("address", gate.address))
-    host = (
-        socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-    )
+    address, standbys = dialable(args.get("address", gate.address)), call.service.agents.controllers
     public, secret = (key.decode() for key in zmq.curve_keypair())
     expires_at = time.time() + args.get("expires", _LIFETIME_S)
     role = Role.ADMIN if "admin" in args else Role.LOGIN if "login" in args else Role.COMPUTE
     await call.change(partial(nodes.invite, key=public, invitation=Invitation(role, expires_at)))
-    text = str(Token(f"{host}:{port}", gate.public_key, secret, int(expires_at)))
+    text = str(Token(address, gate.public_key, secret, int(expires_at), standbys))
     if "json" in args:
         return print_object(call, {"token": text, "expires_at": expires_at})
     return call.say(text)
@@ -94,6 +92,7 @@ async def join(call: Call, args: Arguments) -> None:
         membership.allows_root = "allow-root" in args
         daemons.stop(daemons.agents(home))
         write_membership(home, membership)
+        Directory(invitation.standbys).write(home)
         cluster.announce(call, args, home, bring_up(home, cluster.settings_from(home, args)))
 
 

@@ -14,6 +14,8 @@ from rota.agent.dial import STATE_FILE
 from rota.cli import daemons
 from rota.cli.daemons import Daemon, ask_controller
 from rota.cli.home import Settings, read_membership, read_settings, write_settings
+from rota.cli.standby import survey
+from rota.client.home import place_of
 from rota.controller.configuration import read_config
 from rota.model.chore import ChoreKind
 from rota.model.errors import Refused
@@ -51,12 +53,11 @@ def _start_cluster(home: Path, nodes: list[str], paused: bool = False) -> Status
 
     def is_ready() -> Status | None:
         status: Status = json.loads(ask_controller(home, "_describe"))
-        known = status["nodes"]
-        return (
-            status
-            if all(known.get(a.node, {}).get("pid", 0) == (a.pid() or -1) for a in agents)
-            else None
-        )
+        heard = {(name, node["pid"]) for name, node in status["nodes"].items()}
+        heard |= {(name, int(pid)) for pid, name in status["forwarders"].items()}
+        # An agent may answer for a leader elsewhere before our own controller has started.
+        is_whole = Daemon(home).pid() and all((a.node, a.pid() or -1) in heard for a in agents)
+        return status if is_whole else None
 
     if status := _start([Daemon(home), *agents], is_ready, _START_S + len(nodes), paused):
         return status
@@ -87,6 +88,7 @@ def bring_up(home: Path, settings: Settings) -> Status:
     before, membership = read_settings(home), read_membership(home)
     if membership is None:
         read_config(home)
+        survey(home)  # A controller would wait for ever for a database that it cannot reach.
         _retire_nodes(home, settings.node_names)
         # A node of this machine that was removed comes back as a new one.
         daemons.stop([a for a in daemons.agents(home) if daemons.is_revoked(home, a.node or "")])
@@ -128,7 +130,13 @@ def _retire_nodes(home: Path, keep: list[str]) -> None:
 def wind_down(home: Path, cancels: bool) -> int:
     """Make sure that no job is running here, and return how many wait."""
     if membership := read_membership(home):
-        _wind_down_member(Daemon(home, membership.name))
+        _require_idle(Daemon(home, membership.name))
+        return 0
+    try:
+        goes_on = any(seat.place != place_of(home) for seat in survey(home).live)
+    except Refused:  # Without its database, only the nodes can tell what runs.
+        for agent in daemons.agents(home):
+            _require_idle(agent)
         return 0
     # After a crash, only the daemons can tell whether jobs are still running.
     names = [
@@ -136,12 +144,16 @@ def wind_down(home: Path, cancels: bool) -> int:
         for agent in daemons.agents(home)
         if agent.node and not daemons.is_revoked(home, agent.node)
     ]
-    pending: int = _start_cluster(home, names, paused=True)["pending"]
-    ask_controller(home, "_quiesce", *["--cancel"] * cancels, timeout_s=None)
-    return pending
+    status = _start_cluster(home, names, paused=not goes_on)
+    own = [
+        a.node for a in daemons.agents(home) if a.node and str(a.pid()) not in status["forwarders"]
+    ]
+    flags = ["--cancel"] * cancels + ["--only", *own] * goes_on
+    ask_controller(home, "_quiesce", *flags, timeout_s=None)
+    return 0 if goes_on else int(status["pending"])
 
 
-def _wind_down_member(agent: Daemon) -> None:
+def _require_idle(agent: Daemon) -> None:
     folders = (agent.folder / "spool").glob("*")
     records = filter(None, (spool.read_record(os.fspath(folder)) for folder in folders))
     steps = (r["step"] for r in records if "exit" not in r and r["boot"] == spool.boot_id())

@@ -60,9 +60,13 @@ class Allocation:
             if self.status is None and (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
                 self.status = os.waitstatus_to_exitcode(ended[1])
                 self.resume()
-            if socket in select.select([socket, self._wakeup], [], [])[0]:
+            readable = select.select([socket, self._wakeup], [], [], 1)[0]
+            if socket in readable:
                 return
-            os.read(self._wakeup, 4096)
+            if readable:
+                os.read(self._wakeup, 4096)
+            else:
+                self._relay.require_same_controller()
 
     def _forward(self, number: int, _frame: object) -> None:
         if self.status is not None:

@@ -90,6 +90,8 @@ class Attachment:
             wants_input = self._readers and all(stream.has_room for stream in self._readers)
             watched = [socket, self._wakeup, *([0] if wants_input and _may_read() else [])]
             readable = select.select(watched, [], [], 1)[0]
+            if not readable:
+                self._relay.require_same_controller()
             if self._wakeup in readable:
                 posix.read(self._wakeup, 4096)
             if 0 in readable and _may_read():

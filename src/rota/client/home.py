@@ -14,6 +14,11 @@ def short_hostname() -> str:
     return posix.uname().nodename.partition(".")[0]
 
 
+def place_of(home: object) -> str:
+    """Tells a home from those of other hosts."""
+    return f"{short_hostname()}:{ascii(str(home))[1:-1]}"
+
+
 def locate(default: str = "") -> str:
     home = variable("ROTA_HOME") or default
     if not home and posix.access(SYSTEM_HOME, posix.F_OK):

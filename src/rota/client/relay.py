@@ -31,6 +31,8 @@ LOCAL_COMMANDS = (
     "down",
     "restart",
     "status",
+    "backup",
+    "restore",
     "shims",
     "join",
     "simulate",
@@ -43,8 +45,8 @@ LOCAL_COMMANDS = (
 )
 _READ_BY_OTHERS = (b"TZ=", b"SLURM_", b"SQUEUE_", b"SINFO_", b"SACCT_", b"SCANCEL_", b"SPRIO_")
 _REPLY_TIMEOUT_S = 30
-# How long to wait for a controller that was running and has gone, as it does in a restart.
-_PATIENCE_S, _SUBMITTER_PATIENCE_S = 2, 10
+# How long to wait for a controller that was running and has gone, as in a restart or a failover.
+_PATIENCE_S, _LONG_PATIENCE_S = 2, 10
 
 
 class Relay:
@@ -55,6 +57,7 @@ class Relay:
         self.socket: _socket.socket | None = None
         self.attachment: Attachment | None = None
         self.allocation: Allocation | None = None
+        self._inode = 0  # of the socket, when we connected
         self.has_printed = self._was_answered = False
         self._files: dict[bytes, bytes] = {}  # Standard input cannot be read again for a retry.
         self._tailed: dict[bytes, int] = {}
@@ -87,7 +90,8 @@ class Relay:
                     continue
                 first, lost_at = False, lost_at or time.monotonic()
                 patient = Field.TOKEN in self.fields or (in_job and vital)
-                patience_s = _SUBMITTER_PATIENCE_S if vital else _PATIENCE_S
+                is_expected = vital or not isinstance(error, ConnectionRefusedError)
+                patience_s = _LONG_PATIENCE_S if is_expected else _PATIENCE_S
                 out_of_time = not patient and time.monotonic() - lost_at > patience_s
                 if out_of_time or not isinstance(error, ConnectionError):
                     return self._offline().give_up(error)
@@ -105,6 +109,7 @@ class Relay:
     def _connect(self) -> None:
         socket = _socket.socket(_socket.AF_UNIX)
         with Address(self.home, SOCKET) as path:
+            self._inode = posix.stat(path).st_ino
             socket.connect(path)
         credentials = socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
         if int.from_bytes(credentials[4:8], sys.byteorder) not in (0, posix.geteuid()):
@@ -115,15 +120,40 @@ class Relay:
         assert self.socket
         self.socket.sendall(frames.pack(kind, body), _socket.MSG_NOSIGNAL)
 
+    def require_same_controller(self) -> None:
+        """A frozen controller never hangs up, but its successor replaces the socket."""
+        assert self.socket
+        if posix.stat(f"{self.home}/{SOCKET}").st_ino != self._inode:
+            posix.dup(self.socket.fileno())  # Were it alive, it would take a close for our end.
+            raise ConnectionResetError(0, "another controller has taken over")
+
+    def _receive(self, socket: _socket.socket) -> bytes:
+        waited_s, patience_s = 0, socket.gettimeout()
+        socket.settimeout(1)
+        try:
+            while True:
+                try:
+                    return socket.recv(2**18)
+                except TimeoutError:
+                    waited_s += 1
+                    if waited_s == patience_s:
+                        raise
+                    self.require_same_controller()
+        finally:
+            socket.settimeout(patience_s)
+
     def _converse(self) -> int:
         socket, reader = self.socket, frames.Reader()
         assert socket
         socket.settimeout(None if Field.TOKEN in self.fields else _REPLY_TIMEOUT_S)
-        self.send(wire.REQUEST, b"".join([frames.pack(*field) for field in self.fields.items()]))
+        try:
+            self.send(wire.REQUEST, b"".join([frames.pack(*f) for f in self.fields.items()]))
+        except BrokenPipeError:
+            pass  # It may have said why it would not listen.
         while True:
             if busy_with := self.attachment or self.allocation:
                 busy_with.pump_until_readable(socket.fileno())
-            data = socket.recv(2**18)
+            data = self._receive(socket)
             if not data:
                 raise ConnectionResetError(0, "the connection broke")
             self._was_answered = True

@@ -1,7 +1,8 @@
 """The controller's connections to its agents.
 
 An agent on another host is known by its key, whatever name it sends. Only the cluster's owner can
-reach the local address, so an agent there is taken at its word.
+reach the local address or read the controllers' own key, so an agent that does either is taken at
+its word.
 """
 
 import asyncio
@@ -17,9 +18,10 @@ import zmq
 from msgspec.msgpack import Decoder, decode, encode
 from msgspec.structs import replace
 
+from rota.client.home import place_of
 from rota.controller.gate import Gate
 from rota.controller.launch import Launcher
-from rota.controller.tunnels import Tunnels
+from rota.controller.tunnels import FORWARDER, Tunnels
 from rota.engine import lifecycle, nodes
 from rota.engine.cluster import Cluster, Effect, Start
 from rota.model import messages as m
@@ -29,6 +31,7 @@ from rota.model.errors import Refused
 from rota.model.job import Cause, Exit, StepId
 from rota.model.membership import Role
 from rota.model.node import Machine
+from rota.model.records import RESTORED
 from rota.wire.zeromq import Endpoint
 
 if TYPE_CHECKING:
@@ -46,7 +49,7 @@ Listener = Callable[[str, bytes | None], None]
 
 class Peer(NamedTuple):
     route: bytes
-    key: str  # empty for an agent on this host
+    key: str  # empty for an agent on a controller's host
     pid: int
     machine: Machine
 
@@ -61,6 +64,7 @@ class Agents:
         self.examinations: dict[str, asyncio.Future[m.Examined]] = {}
         self.other_versions: dict[str, int] = {}
         self.gate: Gate | None = None
+        self.controllers: tuple[str, ...] = ()  # the addresses of all that may come to lead
         self._service, self._launcher = service, launcher
         self._names: dict[bytes, str] = {}  # by route
         self._decode = Decoder(m.Reports).decode
@@ -87,6 +91,11 @@ class Agents:
         """Ask these agents, or all, for their inventory."""
         for name in names or list(self.peers):
             self.send(name, [self._configure(), m.Welcome()])
+
+    def announce(self, controllers: tuple[str, ...]) -> None:
+        if controllers != self.controllers:
+            self.controllers = controllers
+            self.reconfigure()
 
     def reconfigure(self) -> None:
         for name in list(self.peers):
@@ -122,7 +131,8 @@ class Agents:
 
     def _configure(self) -> m.Configure:
         config = self._service.config.cluster
-        return m.Configure(config.heartbeat_s, config.required_mounts)
+        place = place_of(self._service.home)
+        return m.Configure(config.heartbeat_s, config.required_mounts, self.controllers, place)
 
     def _transmit(self, route: bytes, orders: list[m.Order]) -> bool:
         epoch = self._service.store.epoch
@@ -146,6 +156,7 @@ class Agents:
 
     def _on_reports(self, route: bytes, data: bytes, key: str) -> None:
         cluster, name = self._service.cluster, self._names.get(route)
+        key = "" if self.gate and key == self.gate.public_key else key
         if name and self.peers[name].key != key:  # A peer may choose its own route.
             self._drop(name)
             self._service.post(partial(nodes.on_disconnect, name=name))
@@ -193,6 +204,8 @@ class Agents:
         if not key and name in members:
             log.error("a local agent cannot be %s, which is a host that has joined", name)
             return None
+        if not key and (not inventory.machine.cpus or self._is_served_elsewhere(inventory.machine)):
+            name = f"{name}{FORWARDER}{route.hex()}"
         inventory.machine = replace(inventory.machine, name=name)
         self._drop(name)
         self.other_versions.pop(name, None)
@@ -203,11 +216,21 @@ class Agents:
         self._service.post(partial(self._reconcile, key, inventory))
         return name
 
+    def _is_served_elsewhere(self, machine: Machine) -> bool:
+        """Two homes on one host give their nodes one name, and would each run its jobs."""
+        if not self.controllers:
+            return False
+        if peer := self.peers.get(machine.name):
+            return peer.machine.home != machine.home
+        host = self._service.cluster.hosts.named.get(machine.name)
+        known = host.node.machine if host and host.shares else machine
+        return known.home != machine.home and known.boot_id != RESTORED
+
     def _reconcile(self, key: str, inventory: m.Inventory, cluster: Cluster) -> None:
         name = inventory.machine.name
         if key and key not in cluster.member_names:
             return
-        if key and cluster.members[name].role is not Role.COMPUTE:
+        if FORWARDER in name or (key and cluster.members[name].role is not Role.COMPUTE):
             cluster.output.effects.append((name, m.Admitted()))
             return
         nodes.on_inventory(cluster, inventory)

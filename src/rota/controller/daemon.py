@@ -6,6 +6,7 @@ import signal
 
 from rota.client.home import SOCKET
 from rota.controller.attendance import await_returns
+from rota.controller.retention import delete_old_environments
 from rota.controller.server import Connection, Dispatch
 from rota.controller.service import Service
 from rota.controller.silence import watch_for_silence
@@ -32,6 +33,7 @@ async def serve(
         signal.SIGHUP, lambda: service.spawn(_reload(service))
     )
     service.spawn(watch_for_silence(service))
+    service.spawn(delete_old_environments(service))
     await_returns(service)
     service.post(lambda _: None)  # The first turn, for whatever came due meanwhile.
     await service.stopping.wait()

@@ -2,20 +2,17 @@
 
 import socket
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import zmq
 from zmq.utils import z85
 
 from rota.model.errors import Refused
-from rota.wire.files import write_atomically
 from rota.wire.zeromq import Endpoint
 
 if TYPE_CHECKING:
     from rota.controller.service import Service
 
-_KEY_FILE = "controller.key"
 _MAX_MESSAGE_BYTES = 2**28
 
 
@@ -26,17 +23,20 @@ def split_address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _secret_key(home: Path) -> bytes:
-    path = home / _KEY_FILE
-    if not path.exists():
-        write_atomically(path, zmq.curve_keypair()[1], 0o600)
-    return path.read_bytes().strip()
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def dialable(address: str) -> str:
+    """What others should dial, to reach a controller that listens there."""
+    host, port = split_address(address)
+    return join_address(socket.gethostname() if host in ("0.0.0.0", "::") else host, port)
 
 
 class Gate:
     def __init__(self, service: "Service", router: "zmq.Socket[bytes]", address: str) -> None:
         self._service, self.address = service, address
-        secret = _secret_key(service.home)
+        secret = service.store.secret_key.encode()
         self.public_key = zmq.curve_public(secret).decode()
         self._judge = Endpoint(zmq.ROUTER, self._on_handshake)
         self._judge.socket.bind("inproc://zeromq.zap.01")
@@ -48,7 +48,7 @@ class Gate:
         try:
             family, *_, (number, *_) = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
             router.ipv6 = family == socket.AF_INET6
-            router.bind(f"tcp://[{number}]:{port}" if router.ipv6 else f"tcp://{number}:{port}")
+            router.bind(f"tcp://{join_address(str(number), port)}")
         except (OSError, zmq.ZMQError) as error:
             raise Refused(f"cannot listen on {address}: {error.strerror}") from None
 
@@ -60,7 +60,8 @@ class Gate:
     ) -> None:
         cluster, key = self._service.cluster, z85.encode(details[-1]).decode()
         invitation = cluster.invitations.get(key)
-        known = key in cluster.member_names or (invitation and invitation.expires_at > time.time())
+        is_invited = invitation and invitation.expires_at > time.time()
+        known = key in cluster.member_names or key == self.public_key or is_invited
         # The key comes back to us on each message as its sender's identity.
         status = b"200" if known else b"400"
         self._judge.send(route, empty, version, request, status, b"", key.encode(), b"")

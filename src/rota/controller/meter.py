@@ -6,7 +6,6 @@ the job's end, and a few at a time while it runs. A job that ends unsampled cost
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections import defaultdict
 from heapq import nsmallest
@@ -17,7 +16,7 @@ from rota.model.job import ACTIVE, Job, Run, Share, Step
 from rota.model.messages import GpuSample, Sample, StepSample
 from rota.model.records import Changes
 from rota.model.usage import Figures, GpuUse, Part, Usage, extended
-from rota.store.store import Deposed
+from rota.store.database import StoreError
 
 if TYPE_CHECKING:
     from rota.controller.service import Service
@@ -185,5 +184,5 @@ class Meter:
         try:
             if chosen:
                 service.store.commit(changes, {})
-        except (sqlite3.Error, Deposed) as error:
+        except StoreError as error:
             log.warning("could not store what running jobs have used: %r", error)

@@ -3,13 +3,16 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from rota.client.home import short_hostname
 from rota.client.relay import LOCAL_COMMANDS
+from rota.controller import allowances
 from rota.controller.call import Call, Caller
 from rota.controller.users import account_of
+from rota.model.errors import Refused
 from rota.wire import frames
 from rota.wire import relay as wire
 from rota.wire.listening import peer_ids
@@ -20,14 +23,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_MAX_FRAME_BYTES = wire.MAX_FILE_BYTES + 2**16
-
 Dispatch = Callable[[Call], Awaitable[int]]
 
 
 class RemoteCall(Call):
     def __init__(self, connection: "Connection", request: bytes, caller: Caller) -> None:
-        super().__init__(dict(frames.Reader().feed(request)), caller)
+        super().__init__(frames.fields(request), caller)
         self.connection = connection
 
     @property
@@ -62,16 +63,34 @@ class Connection(asyncio.Protocol):
         self.writable = asyncio.Event()
         self.writable.set()
         self._reader = frames.Reader()
+        self._buffered = 0  # as charged to the caller
+        self._allowance: allowances.Allowance | None = None
+        self._deadline: asyncio.TimerHandle | None = None
         self._call: RemoteCall | None = None
         self._task: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
+        self._caller = self._caller or Caller(*peer_ids(transport), short_hostname())
+        allowance = self.service.allowances[self._caller.uid]
+        try:
+            allowance.connect(time.monotonic())
+        except Refused as refusal:
+            self._turn_away(refusal)
+            return
+        self._allowance = allowance
+        self._deadline = asyncio.get_running_loop().call_later(
+            allowances.REQUEST_S, transport.abort
+        )
 
     def connection_lost(self, _error: Exception | None) -> None:
-        if self._task:
-            self._task.cancel()
-        self._call = self._task = None
+        for pending in (self._task, self._deadline):
+            if pending:
+                pending.cancel()
+        if self._allowance:
+            self._allowance.disconnect(self._buffered)
+        self._call = self._task = self._allowance = None
+        self._reader.buffer.clear()
 
     def cut_off(self) -> None:
         if self._call:
@@ -85,20 +104,44 @@ class Connection(asyncio.Protocol):
         self.writable.set()
 
     def data_received(self, data: bytes) -> None:
-        for kind, body in self._reader.feed(data):
-            if self._call:
-                self._call.on_frame(kind, body)
-            elif kind == wire.REQUEST:
-                self._begin(body)
-            else:
-                self.transport.abort()
-        if frames.body_size(self._reader.buffer) > _MAX_FRAME_BYTES:
-            self.transport.abort()
+        if self._allowance is None:
+            return
+        try:
+            for kind, body in self._reader.feed(data):
+                if self._call:
+                    self._call.on_frame(kind, body)
+                else:
+                    self._begin(kind, body)
+            self._charge(self._allowance)
+        except Refused as refusal:
+            self._turn_away(refusal)
+        except (ValueError, LookupError, OverflowError):
+            self._turn_away(Refused("that is not a message of Rota's"))
 
-    def _begin(self, request: bytes) -> None:
-        caller = self._caller or Caller(*peer_ids(self.transport), short_hostname())
-        self._call = RemoteCall(self, request, caller)
+    def _charge(self, allowance: allowances.Allowance) -> None:
+        """For the part of a frame that has arrived."""
+        buffer = self._reader.buffer
+        if buffer and not self._call and buffer[:1] != wire.REQUEST:
+            raise ValueError
+        more, self._buffered = len(buffer) - self._buffered, len(buffer)
+        allowance.buffer(more, frames.body_size(buffer))
+
+    def _begin(self, kind: bytes, request: bytes) -> None:
+        assert self._caller and self._deadline
+        if kind != wire.REQUEST:
+            raise ValueError
+        self._deadline.cancel()
+        self._call = RemoteCall(self, request, self._caller)
+        allowances.check_sizes(self._call.fields)
         self._task = asyncio.create_task(self._serve(self._call))
+
+    def _turn_away(self, refusal: Refused) -> None:
+        self.transport.write(
+            frames.pack(wire.ERR, f"rota: error: {refusal}\n".encode())
+            + frames.pack(wire.EXIT, b"1")
+        )
+        self.connection_lost(None)
+        self.transport.close()
 
     async def _serve(self, call: RemoteCall) -> None:
         status = 1

@@ -6,7 +6,6 @@ read freely. After any failure the engine is thrown away and loaded again.
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -15,21 +14,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rota.controller.agents import Agents
+from rota.controller.allowances import Allowances
 from rota.controller.configuration import read_config
 from rota.controller.forecasts import Forecasts
 from rota.controller.launch import Launcher
 from rota.controller.meter import Meter
 from rota.controller.notify import notify
 from rota.engine import control, turn
-from rota.engine.cluster import Cluster, Output
+from rota.engine.cluster import Cluster, Output, Start
+from rota.model.chore import Chore
 from rota.model.config import Config, KubernetesConfig
 from rota.model.dependency import Dependency, Kind
 from rota.model.errors import Code, Refused
 from rota.model.hostlist import natural_order
 from rota.model.job import LIVE, Job, Step
+from rota.store.database import Deposed, StoreError
 from rota.store.history import History
 from rota.store.lookups import Lookups
-from rota.store.store import Deposed, Store
+from rota.store.rows import Unstorable
+from rota.store.store import Store
 from rota.wire.tasks import Tasks
 
 if TYPE_CHECKING:
@@ -55,20 +58,23 @@ class Change:
 
 
 class Service:
-    def __init__(self, home: Path, store_path: Path, config: Config, multi_user: bool) -> None:
+    def __init__(self, home: Path, store: Store, config: Config, multi_user: bool) -> None:
         self.home, self.config, self.multi_user = home, config, multi_user
         self.paused = False  # Then no job starts.
         self.spawn = Tasks().spawn
         self.stopping = asyncio.Event()
+        self.step_down: Callable[[], object] = self.stopping.set
+        self.allowances = Allowances()
+        self._is_sealed = False
         self.attendants = Counter[bytes]()  # the keys of the sruns that are connected
-        self.store, self.history = Store(store_path), History(store_path)
+        self.store, self.history = store, History(store.location)
         self.generation = 0  # Counts changes to the state.
         self.cluster = self._load()
         self.launcher = Launcher(self.store, multi_user)
         self.agents = Agents(self, self.launcher)
         self.kubernetes: Bridge | None = None
         self.forecasts = Forecasts(self)
-        self.lookups = Lookups(store_path)
+        self.lookups = Lookups(store.location)
         self.meter = Meter(self)
         self._effort = _EFFORT_PER_TURN
         self._loop = asyncio.get_running_loop()
@@ -158,15 +164,20 @@ class Service:
         if old:
             await old.close()
 
+    def seal(self, is_sealed: bool) -> None:
+        """Keep all changes waiting, while the cluster moves to another store."""
+        self._is_sealed = is_sealed
+        self._loop.call_soon(self._turn)
+
     def _enqueue(self, change: Change) -> None:
         if not self._changes:
             self._loop.call_soon(self._turn)
         self._changes.append(change)
 
     def _turn(self) -> None:
-        changes, self._changes = self._changes, []
-        if self.stopping.is_set():
+        if self.stopping.is_set() or self._is_sealed:
             return
+        changes, self._changes = self._changes, []
         passes = self.cluster.scheduler.passes
         if self._attempt(changes, start_jobs=not self.paused):
             # One at a time, so that only the guilty change fails.
@@ -190,16 +201,17 @@ class Service:
             results = [self._apply(change) for change in changes]
             turn.advance(cluster, self._effort if start_jobs else 0)
             output = cluster.take_output()
-            if output.changes:
+            # Even a launch that is only sent again must pass the store's fence.
+            if output.changes or any(isinstance(e, Start | Chore) for _, e in output.effects):
                 accepted = (
                     c for c, r in zip(changes, results, strict=True) if not isinstance(r, Refused)
                 )
                 blobs = {key: data for change in accepted for key, data in change.blobs.items()}
                 output.changes.usage = self.meter.finished(output.changes)
                 self.store.commit(output.changes, blobs)
-        except Deposed:
-            log.critical("another controller has taken over the store")
-            self.stopping.set()
+        except Deposed as error:
+            log.critical("this controller can no longer lead: %s", error)
+            self.step_down()
             return None
         except Exception as error:
             self._recover(error)
@@ -242,18 +254,19 @@ class Service:
 
     def _recover(self, error: Exception) -> None:
         log.error("a turn failed, so the state is being loaded again", exc_info=error)
-        culprit = (
-            None
-            if isinstance(error, sqlite3.Error)
-            else self.cluster.culprit or self.cluster.scheduler.focus
-        )
+        culprit = self.cluster.culprit or self.cluster.scheduler.focus
+        if isinstance(error, StoreError | Unstorable):
+            culprit = error.job_id if isinstance(error, Unstorable) else None
+        job = self.cluster.jobs.get(culprit or 0)
         try:
             self.cluster = self._load()
         except Exception:
             log.critical("the store cannot be read", exc_info=True)
-            self.stopping.set()
+            self.step_down()
             raise
-        if culprit is not None:
+        if job and culprit not in self.cluster.jobs:  # A task that had only just left its array.
+            culprit = job.array_id
+        if culprit in self.cluster.jobs:
             self._strikes[culprit] += 1
             if self._strikes[culprit] == 2:
                 del self._strikes[culprit]
@@ -283,7 +296,7 @@ def _settle(future: asyncio.Future[Any], result: object) -> None:
 
 
 def _as_refusal(error: Exception) -> Refused:
-    if isinstance(error, sqlite3.Error):
+    if isinstance(error, StoreError):
         return Refused(
             f"the controller could not write to its store ({error})",
             "nothing was changed",

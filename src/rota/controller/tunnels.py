@@ -14,6 +14,8 @@ from rota.model.messages import TUNNEL_WINDOW_BYTES, Credit, Data, Open, Order
 if TYPE_CHECKING:
     from rota.controller.service import Service
 
+FORWARDER = "+"  # in the name of a peer on a controller's host that is not a node
+
 
 class Tunnel(asyncio.Transport):
     def __init__(self, number: int, connection: Connection, send: Callable[[Order], None]) -> None:
@@ -75,8 +77,10 @@ class Tunnels:
     def _vouch(self, node: str, claim: Open) -> Caller:
         service = self._service
         member, peer = service.cluster.members.get(node), service.agents.peers[node]
-        role = member.role if member else Role.COMPUTE
-        caller = Caller(claim.uid, claim.gid, node, may_be_admin=role is Role.ADMIN)
+        role = member.role if member else Role.COMPUTE if peer.key else Role.ADMIN
+        caller = Caller(claim.uid, claim.gid, node.partition(FORWARDER)[0], role is Role.ADMIN)
+        if not service.multi_user and claim.is_guest:
+            return caller._replace(refusal="this cluster belongs to another user")
         if not service.multi_user:
             # The agent serves only the user who joined it, who is this cluster's owner.
             return caller._replace(uid=os.geteuid(), gid=os.getegid())

@@ -19,6 +19,7 @@ from rota.model.units import counted, format_memory
 
 HELD_BY_USER = "JobHeldUser"
 HELD_BY_ADMIN = "JobHeldAdmin"
+MAX_JOBS_PER_USER = 500_000  # An array's waiting tasks count as one.
 
 
 def submit(
@@ -35,6 +36,9 @@ def submit(
     """With `followers`, it leads a crew."""
     if key in cluster.keyed:
         return cluster.jobs[cluster.keyed[key]]
+    if cluster.live_counts[spec.uid] + len(followers) >= MAX_JOBS_PER_USER:
+        problem = f"a user can have at most {MAX_JOBS_PER_USER:,} unfinished jobs"
+        raise Refused(problem, "wait for some to finish, or submit an array", Code.LIMIT)
     is_crew = bool(followers or spec.is_placeholder)
     if is_crew:
         if indexes:

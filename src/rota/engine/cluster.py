@@ -4,7 +4,7 @@ Every index follows from the records. A job enters them in `_index` and leaves t
 so a cluster loaded from the store is the same as the one that wrote it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
@@ -66,6 +66,7 @@ class Cluster:
         self.jobs: dict[int, Job] = {}
         self.steps: defaultdict[int, dict[int, Step]] = defaultdict(dict)  # live ones, by job
         self.keyed: dict[bytes, int] = {}
+        self.live_counts = Counter[int]()  # of records, by uid
         self.families: dict[int, Family] = {}
         self.ledger = Ledger(config, self.hosts, snapshot.definitions, snapshot.spent)
         self.reservations, self.reservations_seen_at = dict(snapshot.reservations), 0.0
@@ -201,6 +202,7 @@ class Cluster:
         if job.state not in LIVE:
             heappush(self._expiries, (job.ended_at or 0.0, job.id))
             return
+        self.live_counts[job.spec.uid] += 1
         self.namesakes[job.spec.uid, job.spec.name][job.id] = job
         if job.leader:
             self.crews.setdefault(job.leader, {})[job.id] = job
@@ -239,6 +241,7 @@ class Cluster:
             self.families[job.array_id].remove(job)
         if job.state not in LIVE:
             return
+        self.live_counts[job.spec.uid] -= 1
         name = job.spec.uid, job.spec.name
         del self.namesakes[name][job.id]
         if not self.namesakes[name]:

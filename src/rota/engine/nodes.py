@@ -10,6 +10,7 @@ from rota.model.job import Cause, Exit, Job, State, Step, StepId
 from rota.model.membership import Invitation, Member, Role
 from rota.model.messages import Inventory, Stop, Vacate
 from rota.model.node import Drain, Health, Machine, Node
+from rota.model.records import RESTORED
 
 
 def host_named(cluster: Cluster, name: str) -> Host:
@@ -46,7 +47,8 @@ def on_inventory(cluster: Cluster, inventory: Inventory) -> None:
     """Bring a node and the records into agreement, whatever either has missed."""
     machine, name = inventory.machine, inventory.machine.name
     host = cluster.hosts.named.get(name)
-    rebooted = host is not None and host.node.machine.boot_id != machine.boot_id
+    last_boot = host.node.machine.boot_id if host else machine.boot_id
+    rebooted = last_boot not in (machine.boot_id, RESTORED)
     if host is None or host.node.machine != machine:
         host = cluster.hosts.put(Node(machine, host.node.drain if host else None))
         cluster.record_node(name, host.node)
@@ -63,7 +65,10 @@ def on_inventory(cluster: Cluster, inventory: Inventory) -> None:
         _interrupt(cluster, host, f"node {name} rebooted", steps_before)
     for job, step in steps_before:
         cluster.culprit = job.id
-        if name not in step.exits:
+        if last_boot == RESTORED and step.id not in host.stale_steps:
+            exit = Exit(cluster.now, cause=Cause.INTERRUPTED, detail="a backup was restored")
+            lifecycle.on_exit(cluster, name, step.id, exit)
+        elif name not in step.exits:
             _resume(cluster, host, job, step)
     for chore in (chore for chore in chores_before if name in chore.active):
         if chore.id in host.stale_steps:

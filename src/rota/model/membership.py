@@ -29,6 +29,21 @@ class Invitation(Value, frozen=True):
     expires_at: float
 
 
+class Seat(Value, frozen=True):
+    """A controller on a shared database, whether it leads or stands by."""
+
+    place: str  # its host and home
+    number: int  # among the controllers of that home
+    pid: int
+    address: str  # where agents reach it while it leads
+    is_advertised: bool = False  # The address is from --listen.
+    multi_user: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.place}#{self.number}"
+
+
 class Token(msgspec.Struct, frozen=True, array_like=True):
     """It holds a key of its own, so that a stranger cannot even complete a handshake."""
 
@@ -36,6 +51,7 @@ class Token(msgspec.Struct, frozen=True, array_like=True):
     controller_key: str
     secret_key: str
     expires_at: int
+    standbys: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return _PREFIX + base64.urlsafe_b64encode(msgspec.msgpack.encode(self)).decode().rstrip("=")

@@ -128,6 +128,8 @@ class Joined(Message):
 class Configure(Message):
     heartbeat_s: float
     required_mounts: tuple[str, ...] = ()
+    controllers: tuple[str, ...] = ()  # the addresses of all that may come to lead
+    place: str = ""  # the leader's host and home
 
 
 class Welcome(Message):
@@ -190,6 +192,7 @@ class Open(Message):
     tunnel: int
     uid: int
     gid: int
+    is_guest: bool = False  # not the agent's own user
 
 
 class Data(Message):

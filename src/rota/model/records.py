@@ -15,6 +15,8 @@ from rota.model.tokens import ApiToken
 from rota.model.usage import Usage
 from rota.model.value import Value
 
+RESTORED = "restored"  # stands for a node's boot id until it reports to a store from a backup
+
 
 class QueueState(Value, frozen=True):
     enabled: bool = True  # It accepts jobs.

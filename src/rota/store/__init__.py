@@ -1,1 +1,1 @@
-"""Durable state in SQLite: the schema, its migrations and the queries."""
+"""Durable state: one schema and one set of queries, on SQLite or PostgreSQL."""

@@ -1,6 +1,5 @@
 """The queries behind the monitor and the web. Like the rest of history, they run off the loop."""
 
-import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,8 +8,8 @@ from msgspec.msgpack import decode
 from rota.model.job import Job
 from rota.model.tokens import ApiToken
 from rota.model.usage import Usage
+from rota.store.database import LISTED, listed
 from rota.store.history import History
-from rota.store.store import decode_job
 
 
 class Search(NamedTuple):
@@ -27,18 +26,17 @@ _CONDITIONS = "uid = ?", "state = ?", "whole_id = ?", "id < ?"
 
 class Lookups(History):
     def usage(self, job_ids: Iterable[int]) -> dict[int, Usage]:
-        query = "SELECT job, record FROM usage WHERE job IN (SELECT value FROM json_each(?))"
-        rows = self._query(query, json.dumps(list(job_ids)))
+        query = f"SELECT job, record FROM usage WHERE job IN {LISTED}"
+        rows = self._query(query, listed(job_ids))
         return {job: decode(record, type=Usage) for job, record in rows}
 
     def newest_jobs(self, search: Search, offset: int, limit: int) -> tuple[list[Job], int]:
         """One page of the jobs that match, and how many do."""
         given = {c: v for c, v in zip(_CONDITIONS, search, strict=True) if v is not None}
-        source = f"FROM jobs WHERE {' AND '.join(given)}" if given else "FROM jobs"
-        ((total,),) = self._query(f"SELECT count(*) {source}", *given.values())
-        query = f"SELECT record {source} ORDER BY id DESC LIMIT ? OFFSET ?"
-        rows = self._query(query, *given.values(), limit, offset)
-        return [decode_job(record) for (record,) in rows], total
+        where = " AND ".join(given) or "true"
+        ((total,),) = self._query(f"SELECT count(*) FROM jobs WHERE {where}", *given.values())
+        page = f"{where} ORDER BY id DESC LIMIT ? OFFSET ?"
+        return list(self._jobs(page, *given.values(), limit, offset)), total
 
     def blob_start(self, digest: bytes, size: int) -> bytes:
         query = "SELECT substr(data, 1, ?) FROM blobs WHERE digest = ?"

@@ -4,21 +4,29 @@ Records are MessagePack maps, so a new field with a default needs no migration. 
 copy fields of the record for the sake of queries.
 """
 
-import sqlite3
+import os
+import re
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
+import zmq
+
 from rota.model.errors import Refused
+from rota.store.database import Database
+from rota.store.sqlite import Sqlite
+
+_ROWS_AT_ONCE = 500
 
 MIGRATIONS = [
     """
     CREATE TABLE cluster (
         identity TEXT NOT NULL,
-        epoch INTEGER NOT NULL,  -- the lease: only the controller that set it may write
+        secret_key TEXT NOT NULL,  -- by which agents know their controller
+        epoch INTEGER NOT NULL,  -- only the controller that set it may write
         next_job INTEGER NOT NULL,
         next_event INTEGER NOT NULL
     );
-    INSERT INTO cluster VALUES (lower(hex(randomblob(8))), 0, 1, 1);
 
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE queues (name TEXT PRIMARY KEY, record BLOB NOT NULL);
@@ -32,7 +40,9 @@ MIGRATIONS = [
     CREATE TABLE gangs (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE tokens (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE usage (job INTEGER PRIMARY KEY, record BLOB NOT NULL);
-    CREATE TABLE blobs (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
+
+    CREATE TABLE blobs (digest BLOB PRIMARY KEY, is_script INTEGER NOT NULL, data BLOB NOT NULL);
+    CREATE INDEX environments ON blobs (digest) WHERE is_script = 0;
 
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY,
@@ -40,6 +50,7 @@ MIGRATIONS = [
         uid INTEGER NOT NULL,
         state TEXT NOT NULL,
         ended_at REAL,
+        checksum INTEGER NOT NULL,
         record BLOB NOT NULL
     );
     CREATE INDEX jobs_by_end ON jobs (ended_at);
@@ -49,6 +60,7 @@ MIGRATIONS = [
         job INTEGER NOT NULL,
         attempt INTEGER NOT NULL,
         number INTEGER NOT NULL,
+        checksum INTEGER NOT NULL,
         record BLOB NOT NULL,
         PRIMARY KEY (job, attempt, number)
     ) WITHOUT ROWID;
@@ -58,26 +70,65 @@ MIGRATIONS = [
         sequence INTEGER NOT NULL,
         time REAL NOT NULL,
         name TEXT NOT NULL,
-        detail TEXT NOT NULL,
+        detail BLOB NOT NULL,
         PRIMARY KEY (job, sequence)
     ) WITHOUT ROWID;
     """,
 ]
 
 
-def migrate(db: sqlite3.Connection, path: Path) -> None:
-    """Bring a store up to date, all or nothing, after copying it beside itself."""
-    (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version > len(MIGRATIONS):
+def version(db: Database) -> int:
+    """0 for a database that holds no store."""
+    db.run("CREATE TABLE IF NOT EXISTS format (version INTEGER NOT NULL)")
+    found: int = db.row("SELECT coalesce(max(version), 0) FROM format")[0]
+    if found > len(MIGRATIONS):
         raise Refused(
-            f"{path} has format {version}, but this Rota reads formats up to {len(MIGRATIONS)}",
+            f"{db.name} has format {found}, but this Rota reads formats up to {len(MIGRATIONS)}",
             "upgrade Rota",
         )
-    if version == len(MIGRATIONS):
+    return found
+
+
+def migrate(db: Database) -> None:
+    """Bring a store up to date, all or nothing. A file is first copied beside itself."""
+    found = version(db)
+    if found == len(MIGRATIONS):
         return
-    if version:
-        with closing(sqlite3.connect(f"{path}.format-{version}.backup")) as backup:
-            db.backup(backup)
-    steps = ";".join(MIGRATIONS[version:])
-    with db:
-        db.executescript(f"BEGIN; {steps}; PRAGMA user_version = {len(MIGRATIONS)}; COMMIT")
+    if found and isinstance(db, Sqlite):
+        save_copy(db, Path(f"{db.name}.format-{found}.backup"))
+    with db.transaction():
+        _apply(db, found, len(MIGRATIONS))
+        if not found:
+            identity, secret_key = os.urandom(8).hex(), zmq.curve_keypair()[1].decode()
+            db.run("INSERT INTO cluster VALUES (?, ?, 0, 1, 1)", identity, secret_key)
+
+
+def save_copy(source: Database, path: Path) -> None:
+    """Write the store, as it is at one moment, to a file that only its owner can read."""
+    found, draft = version(source), path.with_name(f".{path.name}.{os.getpid()}")
+    draft.touch(0o600, exist_ok=False)
+    try:
+        with closing(Sqlite(draft)) as copy, copy.transaction():
+            _apply(copy, version(copy), found)
+            copy_tables(source, copy)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def copy_tables(source: Database, target: Database) -> None:
+    """Both must have the same format."""
+    tables = re.findall(r"CREATE TABLE (\w+)", "".join(MIGRATIONS[: version(source)]))
+    with source.transaction(writes=False):
+        for table in tables:
+            target.run(f"DELETE FROM {table}")
+            rows = iter(source.scan(table))
+            while some := list(islice(rows, _ROWS_AT_ONCE)):
+                marks = ", ".join("?" * len(some[0]))
+                target.run_many(f"INSERT INTO {table} VALUES ({marks})", some)
+
+
+def _apply(db: Database, old: int, new: int) -> None:
+    for statement in filter(str.strip, ";".join(MIGRATIONS[old:new]).split(";")):
+        db.run(statement)
+    db.run("INSERT INTO format VALUES (?)", new)

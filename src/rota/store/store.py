@@ -1,43 +1,58 @@
 """The controller's own connection: loading the engine, and committing its changes."""
 
-from collections.abc import Mapping
+import logging
+import time
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any
 
-from msgspec.msgpack import Decoder, Encoder, decode
+from msgspec.msgpack import decode
 
-from rota.model.job import Job, Step
+from rota.model.errors import Refused
 from rota.model.records import NAMED_TABLES, Changes, Snapshot
 from rota.store.connection import connect
+from rota.store.database import Deposed, Location, StoreError
+from rota.store.rows import decode_job, decode_step, encode, intact, job_row, step_row
 from rota.store.schema import migrate
 
-encode = Encoder().encode
-decode_job, decode_step = Decoder(Job).decode, Decoder(Step).decode
+log = logging.getLogger(__name__)
 
 # Tasks that did not succeed are needed for as long as their array is.
 _CURRENT_JOBS = """
-    WITH current AS (
+    WITH recent AS (
         SELECT id, whole_id FROM jobs WHERE ended_at IS NULL
         UNION ALL SELECT id, whole_id FROM jobs WHERE ended_at >= ?
     )
-    SELECT record FROM jobs WHERE id IN (
-        SELECT id FROM current
+    SELECT id, checksum, record FROM jobs WHERE id IN (
+        SELECT id FROM recent
         UNION ALL SELECT id FROM jobs
-        WHERE whole_id IN (SELECT whole_id FROM current) AND state != 'COMPLETED'
+        WHERE whole_id IN (SELECT whole_id FROM recent) AND state != 'COMPLETED'
     ) ORDER BY id
 """
 _STEPS_OF_RUNNING_JOBS = """
-    SELECT record FROM steps WHERE job IN (
+    SELECT job, checksum, record FROM steps WHERE job IN (
         SELECT id FROM jobs WHERE ended_at IS NULL AND state != 'PENDING'
-    )
+    ) ORDER BY job, attempt, number
 """
-_PUT = "INSERT INTO {} VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET record = excluded.record"
-
-
-class Deposed(Exception):
-    """Another controller has taken the lease."""
+_PUT_JOB = """
+    INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+    SET state = excluded.state, ended_at = excluded.ended_at,
+        checksum = excluded.checksum, record = excluded.record
+"""
+_PUT_STEP = """
+    INSERT INTO steps VALUES (?, ?, ?, ?, ?) ON CONFLICT (job, attempt, number) DO UPDATE
+    SET checksum = excluded.checksum, record = excluded.record
+"""
+_PUT_BLOB = """
+    INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT (digest) DO UPDATE
+    SET is_script = 1 WHERE excluded.is_script > blobs.is_script
+"""
+_PUT = "INSERT INTO {} VALUES (?, ?) ON CONFLICT ({}) DO UPDATE SET record = excluded.record"
+_SET_ASIDE = """
+    UPDATE jobs SET state = 'DAMAGED', checksum = -1, ended_at = coalesce(ended_at, ?) WHERE id = ?
+"""
 
 
 def digest(data: bytes) -> bytes:
@@ -45,24 +60,33 @@ def digest(data: bytes) -> bytes:
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        self._db = db = connect(path)
-        db.execute("PRAGMA journal_mode = WAL")
-        db.execute("PRAGMA synchronous = FULL")
-        migrate(db, path)
-        db.execute("UPDATE cluster SET epoch = epoch + 1")
-        row = db.execute("SELECT identity, epoch, next_event FROM cluster").fetchone()
+    """Opening one begins an epoch, and so deposes whoever wrote before."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.db = db = connect(location)
+        db.become_writer()
+        migrate(db)
+        with db.transaction():
+            db.run("UPDATE cluster SET epoch = epoch + 1")
+            row = db.row("SELECT identity, secret_key, epoch, next_event FROM cluster")
         self.identity: str = row[0]
-        self.epoch: int = row[1]
-        self._next_event: int = row[2]
+        self.secret_key: str = row[1]
+        self.epoch: int = row[2]
+        self.next_event: int = row[3]
+        self.damaged: set[int] = set()  # the jobs that `load` has set aside
         self.blob = lru_cache(maxsize=32)(self._blob)
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()
 
     def load(self, finished_since: float) -> Snapshot:
-        query = self._db.execute
-        steps = (decode_step(record) for (record,) in query(_STEPS_OF_RUNNING_JOBS))
+        query, damaged = self.db.rows, set[int]()
+        jobs = list(intact(query(_CURRENT_JOBS, finished_since), decode_job, damaged))
+        steps = list(intact(query(_STEPS_OF_RUNNING_JOBS), decode_step, damaged))
+        if damaged:
+            self._set_aside(damaged - self.damaged)
+            jobs = [job for job in jobs if job.id not in damaged]
         named: dict[str, dict[str, Any]] = {
             table: {
                 name: decode(record, type=kind) for name, record in query(f"SELECT * FROM {table}")
@@ -70,10 +94,10 @@ class Store:
             for table, kind in NAMED_TABLES.items()
         }
         return Snapshot(
-            query("SELECT next_job FROM cluster").fetchone()[0],
+            self.db.row("SELECT next_job FROM cluster")[0],
             list(named["nodes"].values()),
-            [decode_job(record) for (record,) in query(_CURRENT_JOBS, (finished_since,))],
-            [step for step in steps if step.ended_at is None],
+            jobs,
+            [step for step in steps if step.ended_at is None and step.id.job not in damaged],
             named["queues"],
             named["members"],
             named["invitations"],
@@ -85,46 +109,56 @@ class Store:
         )
 
     def commit(self, changes: Changes, blobs: Mapping[bytes, bytes]) -> None:
-        db, events = self._db, list(enumerate(changes.events, start=self._next_event))
-        self._next_event += len(events)
-        with db:
-            db.execute("BEGIN IMMEDIATE")
-            lease = db.execute(
-                "UPDATE cluster SET next_job = ?, next_event = ? WHERE epoch = ?",
-                (changes.next_id, self._next_event, self.epoch),
-            )
-            if not lease.rowcount:
-                raise Deposed
-            db.executemany("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", blobs.items())
-            db.executemany(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
-                " state = excluded.state, ended_at = excluded.ended_at, record = excluded.record",
-                [
-                    (j.id, j.whole_id, j.spec.uid, str(j.state), j.ended_at, encode(j))
-                    for j in changes.jobs.values()
-                ],
-            )
-            db.executemany(
-                "INSERT INTO steps VALUES (?, ?, ?, ?)"
-                " ON CONFLICT (job, attempt, number) DO UPDATE SET record = excluded.record",
-                [(*step_id, encode(step)) for step_id, step in changes.steps.items()],
-            )
-            db.executemany(
-                "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
-                [(job, sequence, *rest) for sequence, (job, *rest) in events],
-            )
+        db, jobs = self.db, changes.jobs.values()
+        # A detail may hold anything that a user typed, which neither database takes as text.
+        events = [
+            (job, sequence, at, name, detail.encode(errors="backslashreplace"))
+            for sequence, (job, at, name, detail) in enumerate(changes.events, self.next_event)
+        ]
+        scripts = {job.spec.program.script for job in jobs} if blobs else ()
+        self.next_event += len(events)
+        with self._fenced(changes.next_id):
+            db.run_many(_PUT_BLOB, [(k, int(k in scripts), data) for k, data in blobs.items()])
+            db.run_many(_PUT_JOB, [job_row(job) for job in jobs])
+            db.run_many(_PUT_STEP, [step_row(step) for step in changes.steps.values()])
+            db.run_many("INSERT INTO events VALUES (?, ?, ?, ?, ?)", events)
             for job_id, usage in changes.usage.items():
-                db.execute("REPLACE INTO usage VALUES (?, ?)", (job_id, encode(usage)))
+                db.run(_PUT.format("usage", "job"), job_id, encode(usage))
             for table, records in changes.named.items():
                 for key, record in records.items():
                     name = key if isinstance(key, str) else "/".join(map(str, key))
                     if record:
-                        db.execute(_PUT.format(table), (name, encode(record)))
+                        db.run(_PUT.format(table, "name"), name, encode(record))
                     else:
-                        db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
+                        db.run(f"DELETE FROM {table} WHERE name = ?", name)
+
+    def keep_only_environments(self, needed: Container[bytes]) -> None:
+        stored = self.db.rows("SELECT digest FROM blobs WHERE is_script = 0")
+        if unneeded := [row for row in stored if row[0] not in needed]:
+            with self._fenced():
+                self.db.run_many("DELETE FROM blobs WHERE digest = ?", unneeded)
+            self.db.scrub()
+            self.blob.cache_clear()
+
+    @contextmanager
+    def _fenced(self, next_job: int | None = None) -> Iterator[None]:
+        """Every write happens in here."""
+        fence = (
+            "UPDATE cluster SET next_job = coalesce(?, next_job), next_event = ? WHERE epoch = ?"
+        )
+        with self.db.transaction():
+            if not self.db.run(fence, next_job, self.next_event, self.epoch):
+                raise Deposed("another controller has taken over the store")
+            yield
+
+    def _set_aside(self, job_ids: set[int]) -> None:
+        self.damaged |= job_ids
+        for job_id in sorted(job_ids):
+            log.error("the record of job %d is damaged, and has been set aside", job_id)
+        with suppress(StoreError), self._fenced():  # The next start can note it just as well.
+            self.db.run_many(_SET_ASIDE, [(time.time(), job_id) for job_id in job_ids])
 
     def _blob(self, key: bytes) -> bytes:
-        data: bytes = self._db.execute(
-            "SELECT data FROM blobs WHERE digest = ?", (key,)
-        ).fetchone()[0]
-        return data
+        for (data,) in self.db.rows("SELECT data FROM blobs WHERE digest = ?", key):
+            return bytes(data)
+        raise Refused("its environment has been deleted", "submit it again")

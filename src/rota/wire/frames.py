@@ -11,6 +11,18 @@ def body_size(header: bytes | bytearray) -> int:
     return int.from_bytes(header[1:HEADER_SIZE])
 
 
+def fields(data: bytes) -> dict[bytes, bytes]:
+    """The frames in a body that has at most one of each kind."""
+    found, start = {}, 0
+    while start < len(data):
+        kind, body = data[start : start + 1], start + HEADER_SIZE
+        start = body + body_size(data[start:body])
+        if kind in found or start > len(data):
+            raise ValueError("its fields are repeated or cut short")
+        found[kind] = data[body:start]
+    return found
+
+
 class Reader:
     """Cuts whole frames from bytes that arrive in pieces."""
 

@@ -15,7 +15,7 @@ async def listen(
     folder: Path, name: str, protocol: Callable[[], asyncio.Protocol], is_public: bool
 ) -> asyncio.Server:
     # The name never goes missing, even in a restart: callers take that for a cluster that is down.
-    with Address(str(folder), f"{name}.new") as path:
+    with Address(str(folder), f"{name}.{os.getpid()}") as path:
         with suppress(FileNotFoundError):
             os.unlink(path)
         server = await asyncio.get_running_loop().create_unix_server(protocol, path, backlog=4096)

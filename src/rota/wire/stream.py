@@ -39,7 +39,7 @@ class Stream:
 
     def receive(self, packet: bytes) -> tuple[int, bytes] | None:
         """The channel and data, if this packet is the next one."""
-        channel, number = packet[0], int.from_bytes(packet[1:9])
+        channel, number = int.from_bytes(packet[:1]), int.from_bytes(packet[1:9])
         if channel in (_ACK, _RESEND):
             done = max(0, number - self._sent + len(self._unacknowledged))
             self._held_bytes -= sum(map(len, self._unacknowledged[:done]))
