@@ -28,6 +28,17 @@ def test_a_backup_of_a_live_cluster_is_restored_and_nothing_goes_silently(fresh)
     assert (fresh.finish(gated)["exit_code"], fresh.read("ran")) == (7, pid)
 
 
+def test_a_backup_replaces_a_store_that_is_beyond_repair(fresh):
+    fresh.up()
+    held = fresh.submit("true", "--hold")
+    fresh.ok("rota", "down")
+    fresh.ok("rota", "backup", "saved")
+    (fresh.home / "rota.db").write_text("rubbish" * 1000)
+    assert "not a database" in fresh.run("rota", "up").stderr
+    assert "replaced-" in fresh.ok("rota", "restore", "saved")
+    assert fresh.up().job(held)["state"] == "PENDING"
+
+
 def test_a_damaged_record_is_set_aside_and_reported(fresh):
     fresh.up()
     damaged, whole = (fresh.submit("true", "--hold") for _ in range(2))

@@ -24,7 +24,8 @@ from rota.wire.stream import Stream
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 400))
 ODDITIES = [
-    *b"-1 0 1e400 nan inf -inf 1e-400 0.5 2K infK 1e99K 0001-01-01 9999-12-31T23:59:59-23:59".split(),
+    *b"-1 0 1e400 nan inf -inf 1e-400 0.5 2K infK 1e99K".split(),
+    *(b"0001-01-01", b"9999-12-31T23:59:59-23:59"),
     *b"""[ ] [[ ]] { } " ' = . , ; | : - # \\ true [] {} "" [[1]] {a=1} null 1979-05-27""".split(),
     *(b"", b"\0", b"\r", b"\n", b"\t", b" ", b"\xff", b"\xef\xbb\xbf", "²".encode()),
     *(b"9" * 30, b"9" * 400, b"9" * 5000, b"[" * 3000, b'"9999999999d"'),

@@ -144,6 +144,18 @@ def test_the_set_up_in_the_docs_fails_over_between_hosts(network, postgres):  # 
     assert {job["user"] for job in head1.json("jobs", "--all")} == {"daemon"}
 
 
+def test_a_backup_is_restored_under_a_leader_elsewhere(fresh, other, config):
+    fresh.up(config=config)
+    other.up("--no-jobs", config=config)
+    held = fresh.submit("true", "--hold")
+    other.ok("rota", "backup", "saved")
+    fresh.ok("scancel", held)
+    assert "--force" in other.run("rota", "restore", "saved").stderr
+    other.ok("rota", "restore", "--force", "saved")
+    fresh.ok("scontrol", "release", held)
+    assert fresh.finish(held)["state"] == "COMPLETED"
+
+
 def test_a_live_cluster_moves_to_postgresql_and_back(fresh, config):
     fresh.up("--cpus=2")
     gated, jobs = fresh.submit(GATED), []

@@ -1,11 +1,13 @@
 """Every command and endpoint, tried by a user who has no rights on another's job."""
 
 import re
+import subprocess
 
 from rota.cli.commands import COMMANDS
+from rota.client.home import SOCKET
 from rota.client.relay import LOCAL_COMMANDS
 from tests.cluster import eventually
-from tests.integration.needs import as_user
+from tests.integration.needs import SYSTEM_PYTHON, as_user
 from tests.web.server import serving
 
 OPERANDS = [
@@ -15,7 +17,7 @@ OPERANDS = [
         "remove n1",
         "stop main",
         "kill --all",
-        "--copy --seal",
+        "--copy --seal=1",
         "--cancel --only n1",
     ),
     *("hold 1", "release 2", "requeue 1", "update JobId=1 Name=x", "show job 1", "-j 1"),
@@ -36,7 +38,7 @@ def test_a_second_user_can_neither_see_nor_change_anything(site):
 
     def state():
         jobs = site.ok("squeue", "-u", "daemon", "-o", "%i %j %t %r")
-        return jobs, site.ok("sinfo"), site.daemons(), site.ok("squeue", "-sho", "%i")
+        return jobs, site.ok("sinfo"), site.daemons(), site.ok("squeue", "-s", "-ho", "%i")
 
     site.reach(1, "RUNNING")
     before = eventually(lambda: "1.0" in (found := state())[3] and found)
@@ -62,3 +64,23 @@ def test_a_second_user_can_neither_see_nor_change_anything(site):
     seen += "".join(answer.text for answer in answers)
     assert [secret for secret in SECRETS if secret in seen] == []
     assert state() == before
+
+
+HOG = """
+import socket, subprocess, sys
+held = [socket.socket(socket.AF_UNIX) for _ in range(200)]
+for each in held:
+    each.connect(sys.argv[1])
+    each.send(b"Q")
+print(subprocess.run("squeue", capture_output=True, text=True).stderr, end="", flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_user_who_hogs_connections_keeps_nobody_else_out(site):
+    site.ok("prlimit", "--nofile=256", "rota", "up", "--multi-user")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    argv = SYSTEM_PYTHON, "-c", HOG, site.home / SOCKET
+    with site.spawn(*argv, **pipes, **as_user("nobody")) as hog:
+        assert "the limit of 128 commands at once" in hog.stdout.readline()
+        assert site.ok("srun", "echo", "served", **as_user("daemon")) == "served\n"

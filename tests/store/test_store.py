@@ -106,7 +106,7 @@ def test_a_damaged_record_sets_its_job_aside(store, location, table, key):
 
 def test_a_backup_carries_every_table_there_and_back(store, location, tmp_path):
     with backup.opened(sample.FOLDER / "format-1.db", tmp_path) as fixture:
-        backup.restore(fixture, location, next_job=1)
+        backup.restore(fixture, location)
         backup.write(location, tmp_path / "again.db")
         tables = fixture.db.rows("SELECT name FROM sqlite_schema WHERE type = 'table'")
         again = connect(tmp_path / "again.db")

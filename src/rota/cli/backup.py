@@ -10,20 +10,26 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from rota.cli import daemons
 from rota.cli.daemons import Daemon, ask_controller
 from rota.cli.home import exclusive, read_membership, read_settings
 from rota.cli.output import JSON, print_object
+from rota.cli.standby import survey
 from rota.cli.startup import bring_up
 from rota.client.home import place_of
 from rota.controller.call import Call
 from rota.controller.configuration import STORE, store_of
+from rota.controller.service import Service
 from rota.model.errors import Code, Refused
 from rota.slurm.command import Arguments, Command
 from rota.slurm.getopt import Option, UsageError
+from rota.slurm.values import positive
 from rota.store import backup as backups
 from rota.store.backup import Progress
 from rota.store.database import StoreError
+from rota.store.store import Store
 
 _COPY = "copy.db"  # in the home, where a running controller leaves one
 
@@ -32,18 +38,27 @@ async def _store(call: Call, args: Arguments) -> None:
     """The running controller's side. Only it can open its SQLite store."""
     if not call.is_admin or call.uid not in (0, os.geteuid()):
         raise Refused("only the cluster's owner can copy its store", code=Code.DENIED)
-    service = call.service
+    service, location = call.service, call.service.store.location
     if "seal" in args:
+        if len((await asyncio.to_thread(survey, location)).live) > 1:
+            raise Refused("other controllers would go on with the old store", "stop them first")
         service.seal(True)
+        service.spawn(_unseal_after(service, args["seal"]))
     if "copy" in args:
         service.meter.save()
         try:
-            await asyncio.to_thread(backups.write, service.store.location, service.home / _COPY)
+            await asyncio.to_thread(backups.write, location, service.home / _COPY)
         except (StoreError, OSError) as error:
             raise Refused(f"the store could not be copied: {error}") from None
     answer = {"progress": Progress.of(service.store.db), "place": place_of(service.home)}
-    is_configured = service.store.location == store_of(service.home)
-    print_object(call, answer | {"is_configured": is_configured})
+    print_object(call, answer | {"is_configured": location == store_of(service.home)})
+
+
+async def _unseal_after(service: Service, pid: int) -> None:
+    """A move that succeeds stops this controller first."""
+    while psutil.pid_exists(pid):
+        await asyncio.sleep(0.1)
+    service.seal(False)
 
 
 def _ask(home: Path, *flags: str) -> dict[str, Any] | None:
@@ -103,50 +118,57 @@ async def restore(call: Call, args: Arguments) -> None:
     home, path = call.home, _file(args)
     with _working_in(home), backups.opened(path, home) as backup:
         live, wanted = _ask(home), Progress.of(backup.db)
-        is_moving = bool(live and not live["is_configured"])
-        if live and is_moving and Progress(*live["progress"]).identity == wanted.identity:
+        running = live and Progress(*live["progress"])
+        if live and running and not live["is_configured"] and running.identity == wanted.identity:
             news = _move(home, "force" in args)
+        elif running and not wanted.holds(running) and "force" not in args:
+            raise _would_lose(path)
         else:
-            if live and not wanted.holds(Progress(*live["progress"])) and "force" not in args:
-                raise _would_lose(path)
-            was_up = Daemon(home).pid()
+            news = _put_back(home, backup, path, "force" in args)
+    if "json" in args:
+        print_object(call, {"path": str(path)})
+    else:
+        call.say(news)
+
+
+def _put_back(home: Path, backup: Store, path: Path, forces: bool) -> str:
+    backups.mark_outdated(backup)
+    was_up = Daemon(home).pid()
+    try:
+        with backups.undisturbed(store_of(home)):
             daemons.stop([Daemon(home)])
-            try:
-                kept = _make_room(home, wanted, path, "force" in args)
-                backups.mark_outdated(backup)
-                backups.restore(backup, store_of(home), backups.progress(store_of(home)).next_job)
-            finally:
-                if was_up:
-                    _restart(home)
-            news = f"Restored {path}.{kept}{'' if was_up else ' `rota up` starts the cluster.'}"
-    print_object(call, {"path": str(path)}) if "json" in args else call.say(news)
+            kept = _replace(home, backup, path, forces)
+    finally:
+        if was_up:
+            _restart(home)
+    return f"Restored {path}.{kept}{'' if was_up else ' `rota up` starts the cluster.'}"
 
 
 def _move(home: Path, forces: bool) -> str:
     """The cluster has gone on since its backup, so it is copied once more, standing still."""
     try:
-        _ask(home, "--seal", "--copy")
-        with backups.opened(home / _COPY, home) as latest:
-            kept = _make_room(home, Progress.of(latest.db), "the running cluster", forces)
-            backups.restore(latest, store_of(home), next_job=1)
-    except BaseException:
-        ask_controller(home, "_resume")
-        raise
+        _ask(home, f"--seal={os.getpid()}", "--copy")
+        with backups.opened(home / _COPY, home) as latest, backups.undisturbed(store_of(home)):
+            kept = _replace(home, latest, "the running cluster", forces)
     finally:
         (home / _COPY).unlink(missing_ok=True)
     _restart(home)
     return f"Moved the cluster to its new store, with all that happened since the backup.{kept}"
 
 
-def _make_room(home: Path, coming: Progress, source: object, forces: bool) -> str:
-    """Keep a copy of whatever would be lost, and say where."""
-    if coming.holds(backups.progress(store_of(home))):
-        return ""
-    if not forces:
-        raise _would_lose(source)
-    path = home / f"replaced-{time.strftime('%Y%m%dT%H%M%S')}.db"
-    backups.write(store_of(home), path)
-    return f" What it replaced is in {path}."
+def _replace(home: Path, backup: Store, source: object, forces: bool) -> str:
+    """Keeps a copy of whatever is lost, and says where."""
+    location, kept = store_of(home), home / f"replaced-{time.strftime('%Y%m%dT%H%M%S')}.db"
+    if isinstance(location, Path) and not backups.is_sound(location):
+        for path in home.glob(f"{STORE}*"):
+            path.rename(f"{kept}{path.name.removeprefix(STORE)}")
+    Store(location).close()  # A leader elsewhere now adds nothing more.
+    if not Progress.of(backup.db).holds(backups.progress(location)):
+        if not forces:
+            raise _would_lose(source)
+        backups.write(location, kept)
+    backups.restore(backup, location)
+    return f" What it replaced is in {kept}." * kept.exists()
 
 
 def _would_lose(source: object) -> Refused:
@@ -160,16 +182,18 @@ def _restart(home: Path) -> None:
 
 def refuse_to_strand_jobs(home: Path) -> None:
     """A controller that starts on another store ends the jobs that it does not know."""
-    with suppress(OSError):
+    has_jobs = False
+    with suppress(OSError, Refused):  # It may be frozen, or of another version.
         live = not read_membership(home) and _ask(home)
         if live and not live["is_configured"]:
             status = json.loads(ask_controller(home, "_describe"))
-            if status["running"] or status["pending"]:
-                hint = "move the jobs there with `rota backup FILE` and `rota restore FILE`"
-                raise Refused("`store` has changed in rota.toml", hint)
+            has_jobs = status["running"] or status["pending"]
+    if has_jobs:
+        hint = "move the jobs there with `rota backup FILE` and `rota restore FILE`"
+        raise Refused("`store` has changed in rota.toml", hint)
 
 
-INTERNAL = Command("_store", "", "", [Option("--copy"), Option("--seal")], _store)
+INTERNAL = Command("_store", "", "", [Option("--copy"), Option("--seal=PID", "", positive)], _store)
 
 COMMANDS = [
     Command("backup", "Copy the cluster's store to a file, while it runs", "FILE", [JSON], backup),

@@ -13,10 +13,10 @@ from rota.cli.daemons import ROTA, Daemon, ask_controller
 from rota.cli.home import Settings, exclusive, read_membership, read_settings, release
 from rota.cli.output import JSON, print_object
 from rota.cli.standby import survey
-from rota.cli.startup import Status, bring_up, wind_down
+from rota.cli.startup import Status, bring_up, check_settings, wind_down
 from rota.client.home import SOCKET, SYSTEM_HOME, short_hostname
 from rota.controller.call import Call
-from rota.controller.configuration import STORE, read_config
+from rota.controller.configuration import STORE, store_of
 from rota.controller.gate import split_address
 from rota.model.errors import Refused
 from rota.model.hostlist import natural_order
@@ -71,7 +71,7 @@ def _processes(home: Path) -> dict[str, Any]:
     ]
     controllers = []
     with suppress(Refused):
-        live, leader = survey(home)
+        live, leader = survey(store_of(home))
         controllers = [{"place": s.place, "pid": s.pid, "leads": s == leader} for s in live]
         if leader and (pid or listed) and leader.place.startswith(f"{short_hostname()}:"):
             pid = leader.pid
@@ -128,7 +128,7 @@ async def restart(call: Call, args: Arguments) -> None:
     args.refuse_operands()
     home = call.home
     with exclusive(home):
-        read_config(home)  # A bad file must not cost us a working controller.
+        check_settings(home)  # A bad file must not cost us a working controller.
         backup.refuse_to_strand_jobs(home)
         daemons.stop([Daemon(home), *daemons.agents(home)])
         announce(call, args, home, bring_up(home, read_settings(home)))

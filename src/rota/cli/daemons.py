@@ -131,5 +131,6 @@ def ask_controller(home: Path, *argv: str, timeout_s: float | None = 30) -> byte
     if wire.EXIT not in replies:
         raise ConnectionResetError(0, "the controller went away")
     if int(replies[wire.EXIT]):
-        raise Refused(replies[wire.ERR].decode().strip())
+        said = replies[wire.ERR].decode().strip()
+        raise Refused(said.partition("error: ")[2] or said)
     return b"".join(body for kind, body in received if kind == wire.OUT)

@@ -87,7 +87,7 @@ def exclusive(home: Path) -> Iterator[None]:
             claim(home)  # A `rota down` ahead of us has released it.
             yield
     except OSError as error:
-        raise Refused(f"{error.filename or home}: {error.strerror}") from None
+        raise Refused(f"{error.filename or home}: {error.strerror or error}") from None
 
 
 def read_settings(home: Path) -> Settings:

@@ -49,7 +49,6 @@ async def _describe(call: Call, _args: Arguments) -> None:
 async def _resume(call: Call, _args: Arguments) -> None:
     call.require_admin("start the cluster")
     call.service.paused = False
-    call.service.seal(False)
     await call.service.reload()
     if call.service.kubernetes:
         await call.service.kubernetes.await_news()

@@ -20,14 +20,14 @@ from rota.agent.uplink import Uplink
 from rota.cli.daemons import ROTA
 from rota.cli.home import Settings, open_to_users
 from rota.client.home import place_of, short_hostname
-from rota.controller.configuration import read_config, store_of
+from rota.controller.configuration import read_config
 from rota.controller.gate import dialable, join_address, split_address
 from rota.controller.service import Service
 from rota.model import messages as m
 from rota.model.errors import Refused
 from rota.model.membership import Seat
 from rota.model.node import Health, Machine
-from rota.store.database import Deposed, StoreError
+from rota.store.database import Deposed, Location, StoreError
 from rota.store.lease import Lease
 from rota.store.store import Store
 
@@ -41,9 +41,9 @@ class Survey(NamedTuple):
     leader: Seat | None
 
 
-def survey(home: Path) -> Survey:
-    """The controllers that share this home's database. On SQLite there are none."""
-    if not isinstance(location := store_of(home), str):
+def survey(location: Location) -> Survey:
+    """The controllers that share a database. On SQLite there are none."""
+    if not isinstance(location, str):
         return Survey([], None)
     try:
         with closing(Lease(location)) as lease:

@@ -16,7 +16,7 @@ from rota.cli.daemons import Daemon, ask_controller
 from rota.cli.home import Settings, read_membership, read_settings, write_settings
 from rota.cli.standby import survey
 from rota.client.home import place_of
-from rota.controller.configuration import read_config
+from rota.controller.configuration import store_of
 from rota.model.chore import ChoreKind
 from rota.model.errors import Refused
 from rota.wire import spool
@@ -84,11 +84,15 @@ def _start_member(home: Path, name: str, address: str) -> Status:
     raise Refused(problem, "it will keep trying; check that the controller is up")
 
 
+def check_settings(home: Path) -> None:
+    """Refuse a bad rota.toml, and a database for which a controller would wait for ever."""
+    survey(store_of(home))
+
+
 def bring_up(home: Path, settings: Settings) -> Status:
     before, membership = read_settings(home), read_membership(home)
     if membership is None:
-        read_config(home)
-        survey(home)  # A controller would wait for ever for a database that it cannot reach.
+        check_settings(home)
         _retire_nodes(home, settings.node_names)
         # A node of this machine that was removed comes back as a new one.
         daemons.stop([a for a in daemons.agents(home) if daemons.is_revoked(home, a.node or "")])
@@ -119,9 +123,9 @@ def _retire_nodes(home: Path, keep: list[str]) -> None:
     _start_cluster(home, names, paused=True)  # They may have results to hand in before they go.
     try:
         ask_controller(home, "nodes", "remove", ",".join(names))
-    except Refused as refusal:
+    except Refused:
         ask_controller(home, "_resume")
-        raise Refused(str(refusal).partition("error: ")[2]) from None
+        raise
     daemons.stop(others)
     for agent in others:
         shutil.rmtree(agent.folder)
@@ -133,7 +137,7 @@ def wind_down(home: Path, cancels: bool) -> int:
         _require_idle(Daemon(home, membership.name))
         return 0
     try:
-        goes_on = any(seat.place != place_of(home) for seat in survey(home).live)
+        goes_on = any(seat.place != place_of(home) for seat in survey(store_of(home)).live)
     except Refused:  # Without its database, only the nodes can tell what runs.
         for agent in daemons.agents(home):
             _require_idle(agent)

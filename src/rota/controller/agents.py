@@ -198,12 +198,8 @@ class Agents:
             answer = m.Joined(str(refusal))
         self._transmit(route, [answer])
 
-    def _admit(self, route: bytes, key: str, inventory: m.Inventory) -> str | None:
-        members = self._service.cluster.members
+    def _admit(self, route: bytes, key: str, inventory: m.Inventory) -> str:
         name = self._service.cluster.member_names.get(key) or inventory.machine.name
-        if not key and name in members:
-            log.error("a local agent cannot be %s, which is a host that has joined", name)
-            return None
         if not key and (not inventory.machine.cpus or self._is_served_elsewhere(inventory.machine)):
             name = f"{name}{FORWARDER}{route.hex()}"
         inventory.machine = replace(inventory.machine, name=name)
@@ -218,6 +214,8 @@ class Agents:
 
     def _is_served_elsewhere(self, machine: Machine) -> bool:
         """Two homes on one host give their nodes one name, and would each run its jobs."""
+        if machine.name in self._service.cluster.members:
+            return True
         if not self.controllers:
             return False
         if peer := self.peers.get(machine.name):

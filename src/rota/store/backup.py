@@ -16,6 +16,7 @@ from rota.model.records import RESTORED, Changes
 from rota.store import schema
 from rota.store.connection import connect
 from rota.store.database import Database, Location, StoreError
+from rota.store.lease import Lease
 from rota.store.store import Store
 
 
@@ -43,7 +44,27 @@ def progress(location: Location) -> Progress:
         return Progress.of(db)
 
 
+def is_sound(path: Path) -> bool:
+    try:
+        with closing(connect(path)) as db:
+            return bool(db.row("PRAGMA quick_check(1)") == ("ok",))
+    except StoreError:
+        return False
+
+
+@contextmanager
+def undisturbed(location: Location) -> Iterator[None]:
+    """Keep other hosts' controllers from taking a store over."""
+    if isinstance(location, Path):
+        yield
+    else:
+        with closing(Lease(location)) as lease, lease.suspended():
+            yield
+
+
 def write(location: Location, path: Path) -> None:
+    if isinstance(location, Path) and not location.exists():
+        raise Refused(f"there is no cluster in {location.parent}")
     with closing(connect(location)) as db:
         if not schema.version(db):
             raise Refused(f"{db.name} holds no cluster")
@@ -55,14 +76,9 @@ def opened(path: Path, scratch: Path) -> Iterator[Store]:
     """A copy of a backup that has been checked, and brought up to today's format."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         copy = Path(shutil.copyfile(path, os.path.join(folder, "backup")))
-        try:
-            with closing(connect(copy)) as db:
-                if db.row("PRAGMA quick_check(1)") != ("ok",) or not schema.version(db):
-                    raise StoreError("it is damaged, or holds no cluster")
-            store = Store(copy)
-        except StoreError as error:
-            raise Refused(f"{path} is not a whole backup ({error})") from None
-        with closing(store):
+        if not (is_sound(copy) and progress(copy).identity):
+            raise Refused(f"{path} is not a whole backup")
+        with closing(Store(copy)) as store:
             yield store
 
 
@@ -75,9 +91,10 @@ def mark_outdated(backup: Store) -> None:
     backup.commit(Changes(snapshot.next_id, nodes=dict(nodes)), {})
 
 
-def restore(backup: Store, location: Location, next_job: int) -> None:
+def restore(backup: Store, location: Location) -> None:
     """Replace all that a store holds. Any controller that uses it is deposed."""
     with closing(Store(location)) as target, target.db.transaction():
+        next_job = Progress.of(target.db).next_job  # Jobs' output files go by their ids.
         schema.copy_tables(backup.db, target.db)
         # Agents may have seen any number of epochs since the backup, but not as many as this.
         epoch = max(target.epoch + 1, backup.epoch, time.time_ns() // 10**6)

@@ -4,6 +4,9 @@ The lease belongs to a session, and lapses when that ends or stops renewing it. 
 should lead. What keeps two leaders from both writing is the epoch, which `Store` checks.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from msgspec.msgpack import decode, encode
 
 from rota.model.membership import Seat
@@ -13,6 +16,7 @@ LEASE_S = 3
 
 # Apart from the migrations, since only a leader may run those.
 _SET_UP = (
+    f"SET LOCAL idle_in_transaction_session_timeout = '{LEASE_S}s'",
     "SELECT pg_advisory_xact_lock(hashtext('rota'))",
     "CREATE TABLE IF NOT EXISTS seats (name TEXT PRIMARY KEY, session INTEGER, record BLOB)",
     "CREATE TABLE IF NOT EXISTS lease AS SELECT 0 AS session, now() AS expires_at",
@@ -42,6 +46,13 @@ class Lease:
     def claim(self) -> bool:
         """Take or renew it, unless another holds it."""
         return bool(self._db.run(_CLAIM))
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Meanwhile nobody can come to lead."""
+        with self._db.transaction():
+            self._db.run("SELECT FROM lease FOR UPDATE")
+            yield
 
     def sit(self, seat: Seat) -> None:
         self._db.run(_SIT, seat.name, encode(seat))
