@@ -128,3 +128,9 @@ def test_damaged_input_is_read_or_refused(kind, tmp_path, monkeypatch):
     for _ in range(ROUNDS):
         with suppress(Refused):
             read(damaged(clean, rng))
+
+
+def test_a_spreadsheets_numbers_read_as_whole_ones():
+    changed = SACCT.replace(b"|4|30", b"|4.0|3e1").replace(b"1803888000", b"1.803888e+09")
+    clean, other = (logs.read(io.BufferedReader(io.BytesIO(d))).jobs for d in (SACCT, changed))
+    assert clean == other and len(clean) == 2

@@ -126,6 +126,7 @@ def test_the_set_up_in_the_docs_fails_over_between_hosts(network, postgres):  # 
     for name, commands in re.findall(r"# On (?:each )?(\w+).*\n([^#]*)", script):
         (hosts[name].home / "rota.toml").write_text(toml * (name != "node"))
         commands = commands.replace("head1", "10.77.0.1").replace("head2", "10.77.0.2")
+        commands = commands.replace("10.77.0.2:", "0.0.0.0:")  # It must then find its own address.
         hosts[name].ok("sh", "-ec", commands)
     head1, head2, node = hosts.values()
     ana = as_user("daemon")

@@ -4,9 +4,9 @@ import asyncio
 import json
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -152,23 +152,36 @@ def _move(home: Path, forces: bool) -> str:
             kept = _replace(home, latest, "the running cluster", forces)
     finally:
         (home / _COPY).unlink(missing_ok=True)
+    daemons.stop([Daemon(home)])
+    if isinstance(store_of(home), str):
+        _set_file_aside(home)  # Else it would run its jobs again if `store` were ever left out.
     _restart(home)
     return f"Moved the cluster to its new store, with all that happened since the backup.{kept}"
 
 
 def _replace(home: Path, backup: Store, source: object, forces: bool) -> str:
     """Keeps a copy of whatever is lost, and says where."""
-    location, kept = store_of(home), home / f"replaced-{time.strftime('%Y%m%dT%H%M%S')}.db"
+    location, kept = store_of(home), None
     if isinstance(location, Path) and not backups.is_sound(location):
-        for path in home.glob(f"{STORE}*"):
-            path.rename(f"{kept}{path.name.removeprefix(STORE)}")
+        kept = _set_file_aside(home)
     Store(location).close()  # A leader elsewhere now adds nothing more.
     if not Progress.of(backup.db).holds(backups.progress(location)):
         if not forces:
             raise _would_lose(source)
-        backups.write(location, kept)
+        backups.write(location, kept := _name_for_replaced(home))
     backups.restore(backup, location)
-    return f" What it replaced is in {kept}." * kept.exists()
+    return f" What it replaced is in {kept}." if kept else ""
+
+
+def _set_file_aside(home: Path) -> Path:
+    kept = _name_for_replaced(home)
+    for path in home.glob(f"{STORE}*"):
+        path.rename(f"{kept}{path.name.removeprefix(STORE)}")
+    return kept
+
+
+def _name_for_replaced(home: Path) -> Path:
+    return home / f"replaced-{datetime.now():%Y%m%dT%H%M%S.%f}.db"
 
 
 def _would_lose(source: object) -> Refused:

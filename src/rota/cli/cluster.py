@@ -104,6 +104,8 @@ def announce(call: Call, args: Arguments, home: Path, status: Status) -> None:
     for agent in daemons.agents(home):
         if str(agent.pid()) in status.get("forwarders", ()):
             call.warn(f"rota: the node {agent.node} belongs to another home, so none was added")
+    if "nodes" in status and (home / STORE).exists() and store_of(home) != home / STORE:
+        call.warn(f"rota: `store` is set, but {home / STORE} remains; `rota restore` can move it")
     for job_id in status.get("damaged", ()):
         call.warn(f"rota: the record of job {job_id} is damaged, and was set aside")
     if problem := status.get("kubernetes"):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import sys
 import time
 from functools import partial
@@ -19,7 +20,7 @@ from rota.cli.tokens import api_token
 from rota.client.home import short_hostname
 from rota.controller.call import Call
 from rota.controller.configuration import STORE
-from rota.controller.gate import dialable
+from rota.controller.gate import join_address, split_address
 from rota.engine import nodes
 from rota.model.errors import Refused
 from rota.model.membership import Invitation, Role, Token
@@ -43,7 +44,9 @@ async def token(call: Call, args: Arguments) -> None:
         raise Refused(
             "the cluster is not listening for other hosts", "run `rota up --listen HOST:PORT`"
         )
-    address, standbys = dialable(args.get("address", gate.address)), call.service.agents.controllers
+    host, port = split_address(args.get("address", gate.address))
+    address = join_address(socket.gethostname() if host in ("0.0.0.0", "::") else host, port)
+    standbys = call.service.agents.controllers
     public, secret = (key.decode() for key in zmq.curve_keypair())
     expires_at = time.time() + args.get("expires", _LIFETIME_S)
     role = Role.ADMIN if "admin" in args else Role.LOGIN if "login" in args else Role.COMPUTE
@@ -82,7 +85,7 @@ async def join(call: Call, args: Arguments) -> None:
     invitation = _read_token(args.operands)
     home = cluster.home_for(call, wants_system=not os.geteuid())
     with exclusive(home):
-        if (home / STORE).exists():
+        if (home / STORE).exists() or daemons.Daemon(home).pid():
             raise Refused(f"{home} holds a cluster of its own", "set ROTA_HOME to another folder")
         before = read_membership(home)
         name = args.get("name") or (before.name if before else short_hostname())

@@ -59,6 +59,10 @@ class Offline:
             status = loop.run_until_complete(dispatch(self._call))
         except Unreachable:
             return None
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            self._call.warn(f"rota: error: {place}{error.strerror or error}")
+            status = 1
         self._call.send_now()
         return status
 

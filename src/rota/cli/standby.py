@@ -10,9 +10,13 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple, NoReturn
+
+import psutil
 
 from rota import __version__
 from rota.agent.directory import Directory
@@ -21,7 +25,7 @@ from rota.cli.daemons import ROTA
 from rota.cli.home import Settings, open_to_users
 from rota.client.home import place_of, short_hostname
 from rota.controller.configuration import read_config
-from rota.controller.gate import dialable, join_address, split_address
+from rota.controller.gate import join_address, split_address
 from rota.controller.service import Service
 from rota.model import messages as m
 from rota.model.errors import Refused
@@ -126,20 +130,22 @@ class Candidate:
     def _sit_down(self) -> Lease:
         lease, settings = Lease(self._location), self._settings
         listen = None if self._number else settings.listen  # It serves a home's first controller.
-        self._port = self._port or (_bind(listen) if listen else self._any_port(lease))
-        address = dialable(listen or join_address(*self._port.getsockname()[:2]))
-        place, pid = place_of(self._home), os.getpid()
-        lease.sit(Seat(place, self._number, pid, address, bool(listen), settings.multi_user))
+        own, place = list(_own_hosts(lease)), place_of(self._home)
+        if self._port is None:
+            self._port = _bind(listen) if listen else self._any_port(_outward(own), lease.seats())
+        host, port = self._port.getsockname()[:2]
+        if ip_address(host).is_unspecified:
+            host = _outward([*own, *_interfaces()])
+        address = join_address(host, port)
+        lease.sit(Seat(place, self._number, os.getpid(), address, settings.multi_user))
         return lease
 
-    def _any_port(self, lease: Lease) -> socket.socket:
-        """The one that it had before if it can, facing the other controllers or the database."""
-        seats, own = lease.seats(), (place_of(self._home), self._number)
-        advertised = (_facing(seat.address) for seat in seats if seat.is_advertised)
-        host = next(filter(None, advertised), None) or lease.own_host() or "127.0.0.1"
-        for seat in (seat for seat in seats if (seat.place, seat.number) == own):
-            with suppress(Refused):
-                return _bind(join_address(host, split_address(seat.address)[1]))
+    def _any_port(self, host: str, seats: list[Seat]) -> socket.socket:
+        """The one that it had before, if that is free."""
+        for seat in seats:
+            if (seat.place, seat.number) == (place_of(self._home), self._number):
+                with suppress(Refused):
+                    return _bind(join_address(host, split_address(seat.address)[1]))
         return _bound(host, 0)
 
     def _look_round(self, lease: Lease) -> int:
@@ -175,11 +181,20 @@ def _bound(host: str, port: int) -> socket.socket:
     return held
 
 
-def _facing(address: str) -> str | None:
-    """This host's number on the way to an address. Nothing is sent."""
-    with suppress(OSError):
-        family, *_, place = socket.getaddrinfo(*split_address(address))[0]
-        with socket.socket(family, socket.SOCK_DGRAM) as probe:
-            probe.connect(place)
-            return str(probe.getsockname()[0])
-    return None
+def _own_hosts(lease: Lease) -> Iterator[str]:
+    """This host's numbers on the way to the other controllers and to the database."""
+    others = [split_address(seat.address)[0] for seat in lease.seats()]
+    for other in filter(None, [*others, lease.server_host()]):
+        family = socket.AF_INET6 if ":" in other else socket.AF_INET
+        with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect((other, 1))  # That only looks up the route.
+            yield probe.getsockname()[0]
+
+
+def _interfaces() -> Iterator[str]:
+    addresses = (each for some in psutil.net_if_addrs().values() for each in some)
+    return (each.address for each in addresses if each.family == socket.AF_INET)
+
+
+def _outward(hosts: Iterable[str]) -> str:
+    return next((host for host in hosts if not ip_address(host).is_loopback), "127.0.0.1")

@@ -27,12 +27,6 @@ def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def dialable(address: str) -> str:
-    """What others should dial, to reach a controller that listens there."""
-    host, port = split_address(address)
-    return join_address(socket.gethostname() if host in ("0.0.0.0", "::") else host, port)
-
-
 class Gate:
     def __init__(self, service: "Service", router: "zmq.Socket[bytes]", address: str) -> None:
         self._service, self.address = service, address

@@ -36,7 +36,6 @@ class Seat(Value, frozen=True):
     number: int  # among the controllers of that home
     pid: int
     address: str  # where agents reach it while it leads
-    is_advertised: bool = False  # The address is from --listen.
     multi_user: bool = False
 
     @property

@@ -26,6 +26,7 @@ _MAX_SECONDS = 2**33
 _SWF_ROW = re.compile(r'\s*"?[0-9]+"?([\s,;]+"?-?[0-9.]+"?){8}')
 _SWF_SIZE = re.compile(r";\s*(MaxProcs|MaxNodes)\s*:\s*([0-9]{1,10})", re.IGNORECASE)
 _SACCT_HEADER = re.compile(r"(?i)(?:^|[|,;\t])\W*(?:JobID|JobIDRaw|Submit)\W*([|,;\t]|$)")
+_NUMBER = re.compile(r"[0-9]+\.?[0-9]*([eE]\+?[0-9]+)?")
 _SACCT_COLUMNS = "sacct -aXP -S START -o JobID,User,Submit,Start,End,NCPUS,Timelimit"
 
 
@@ -201,6 +202,8 @@ def _read_sacct(header: str, lines: Iterable[str], header_line: int) -> Log:
     for cells in rows:
         if any(map(str.strip, cells)):
             log.take(header_line + rows.line_num - 1, partial(job_of, cells))
+    if rows.line_num > 1 and not (log.jobs or log.skipped):
+        raise Refused("it has only steps, whose ids have a point", f"save `{_SACCT_COLUMNS}`")
     return log
 
 
@@ -213,11 +216,12 @@ def _needs_start(names: list[str]) -> bool:
 
 def _count(text: str) -> int:
     """sacct writes 2048 as 2K."""
-    return round(float(text[:-1]) * 1024) if text.endswith("K") else int(text)
+    return round(float(text.removesuffix("K")) * (1024 if text.endswith("K") else 1))
 
 
 def _moment(text: str) -> float:
-    if text.isdigit():
+    # A spreadsheet's own dates are much smaller numbers, with a fraction.
+    if text.isdigit() or (_NUMBER.fullmatch(text) and float(text) > 10**8):
         return float(text)
     try:
         moment = datetime.fromisoformat(text)

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,6 +76,8 @@ def opened(path: Path, scratch: Path) -> Iterator[Store]:
     """A copy of a backup that has been checked, and brought up to today's format."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         copy = Path(shutil.copyfile(path, os.path.join(folder, "backup")))
+        with suppress(FileNotFoundError):  # A store that was in use keeps its latest there.
+            shutil.copyfile(f"{path}-wal", f"{copy}-wal")
         if not (is_sound(copy) and progress(copy).identity):
             raise Refused(f"{path} is not a whole backup")
         with closing(Store(copy)) as store:

@@ -18,7 +18,9 @@ LEASE_S = 3
 _SET_UP = (
     f"SET LOCAL idle_in_transaction_session_timeout = '{LEASE_S}s'",
     "SELECT pg_advisory_xact_lock(hashtext('rota'))",
-    "CREATE TABLE IF NOT EXISTS seats (name TEXT PRIMARY KEY, session INTEGER, record BLOB)",
+    """CREATE TABLE IF NOT EXISTS seats (
+        name TEXT PRIMARY KEY, session INTEGER, since TIMESTAMPTZ, record BLOB
+    )""",
     "CREATE TABLE IF NOT EXISTS lease AS SELECT 0 AS session, now() AS expires_at",
 )
 _IS_LIVE = "session IN (SELECT pid FROM pg_stat_activity)"
@@ -27,8 +29,14 @@ _CLAIM = f"""
     WHERE session = pg_backend_pid() OR expires_at < now() OR NOT {_IS_LIVE}
 """
 _SIT = """
-    INSERT INTO seats VALUES (?, pg_backend_pid(), ?)
-    ON CONFLICT (name) DO UPDATE SET session = excluded.session, record = excluded.record
+    INSERT INTO seats VALUES (?, pg_backend_pid(), now(), ?) ON CONFLICT (name)
+    DO UPDATE SET session = excluded.session, since = excluded.since, record = excluded.record
+"""
+# Agents dial controllers that have gone, since they may come back, but only the latest few.
+_CLEAR_SEATS = f"""
+    DELETE FROM seats WHERE name IN (
+        SELECT name FROM seats WHERE NOT {_IS_LIVE} ORDER BY since DESC OFFSET 8
+    )
 """
 
 
@@ -56,6 +64,7 @@ class Lease:
 
     def sit(self, seat: Seat) -> None:
         self._db.run(_SIT, seat.name, encode(seat))
+        self._db.run(_CLEAR_SEATS)
 
     def seats(self, only_live: bool = False) -> list[Seat]:
         query = f"SELECT record FROM seats WHERE {_IS_LIVE if only_live else 'true'} ORDER BY name"
@@ -72,7 +81,7 @@ class Lease:
         term: tuple[int, str] = self._db.row("SELECT epoch, secret_key FROM cluster")
         return term
 
-    def own_host(self) -> str | None:
-        """The number by which the database knows this host, unless it is local."""
-        host: str | None = self._db.row("SELECT host(inet_client_addr())")[0]
+    def server_host(self) -> str | None:
+        """None on a Unix socket."""
+        host: str | None = self._db.row("SELECT host(inet_server_addr())")[0]
         return host
