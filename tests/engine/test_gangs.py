@@ -3,9 +3,9 @@ from contextlib import suppress
 
 import pytest
 
-from rota.engine import admission, control, forecast, gangs, nodes
+from rota.engine import admission, control, forecast, gangs, lifecycle, nodes
 from rota.model.errors import Refused
-from rota.model.job import ACTIVE, LIVE, State
+from rota.model.job import ACTIVE, LIVE, Cause, Exit, State
 from rota.model.spec import Program, Request, Spec
 from rota.store.history import History
 from rota.store.store import Store
@@ -170,6 +170,19 @@ def test_the_parts_of_a_heterogeneous_job_start_return_and_end_together():
     world.end(f"{job}+0", code=3)
     world.end(f"{job}+1", code=-15)
     assert [part.state for part in world.jobs(job)] == [State.FAILED] * 2
+
+
+def test_a_script_that_never_ran_is_not_completed_by_another_part():
+    world = World(*TWO)
+    job = het(world, {"tasks": 4}, {"tasks": 4})
+    (first,), (second,) = world.running.values()
+
+    def both(cluster):
+        lifecycle.on_exit(cluster, "n1", first, Exit(world.now, cause=Cause.DECLINED))
+        lifecycle.on_exit(cluster, "n2", second, Exit(world.now, (0,)))
+
+    world.do(both)
+    assert world.state(f"{job}+0") is State.CANCELLED
 
 
 @pytest.mark.parametrize("seed", range(20))

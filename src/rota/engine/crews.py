@@ -29,9 +29,11 @@ def follow(cluster: Cluster, job: Job) -> None:
 
 def _end_as(cluster: Cluster, part: Job, job: Job) -> None:
     part.reason, part.detail, part.cancelled_by = job.reason, job.detail, job.cancelled_by
+    # Only the first part runs the script, so no other can say that it succeeded.
+    state = State.CANCELLED if job.state is State.COMPLETED and job.id != job.leader else job.state
     if part.run and part.state in ACTIVE:
         part.run.code = job.run.code if job.run else 0
         if part.run.outcome in (None, State.PENDING, State.REQUEUED, State.NODE_FAIL):
-            lifecycle.wind_up(cluster, part, job.state)
+            lifecycle.wind_up(cluster, part, state)
     else:
-        lifecycle.finish(cluster, part, job.state)
+        lifecycle.finish(cluster, part, state)
