@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -30,23 +30,30 @@ class Database(ABC):
     name: str  # fit to be shown
     is_broken = False
     _connection: Any
+    _DRIVER_ERROR: ClassVar[type[Exception]]
     _BEGIN_READING: ClassVar[str]
     _BEGIN_WRITING: ClassVar[str]
 
     def run(self, statement: str, *values: object) -> int:
         """Returns the number of rows that it changed."""
-        with self._errors():
+        try:
             count: int = self._connection.execute(self._spelled(statement), values).rowcount
-            return count
+        except self._DRIVER_ERROR as error:
+            raise self._translated(error) from None
+        return count
 
     def run_many(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
-        if rows:
-            with self._errors():
+        try:
+            if rows:
                 self._connection.cursor().executemany(self._spelled(statement), rows)
+        except self._DRIVER_ERROR as error:
+            raise self._translated(error) from None
 
     def rows(self, query: str, *values: object) -> Iterator[Any]:
-        with self._errors():
+        try:
             yield from self._connection.execute(self._spelled(query), values)
+        except self._DRIVER_ERROR as error:
+            raise self._translated(error) from None
 
     def row(self, query: str, *values: object) -> Any:
         (found,) = self.rows(query, *values)
@@ -79,9 +86,8 @@ class Database(ABC):
     def scrub(self) -> None:
         """Remove what is left of deleted rows, as far as that is in our hands."""
 
-    @abstractmethod
-    def _spelled(self, statement: str) -> str: ...
+    def _spelled(self, statement: str) -> str:
+        return statement
 
-    @abstractmethod
-    def _errors(self) -> AbstractContextManager[None]:
-        """Turns the driver's errors into ours."""
+    def _translated(self, error: Exception) -> StoreError:
+        return StoreError(str(error).partition("\n")[0])

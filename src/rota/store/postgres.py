@@ -1,7 +1,6 @@
 """A database that several controllers share."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -66,19 +65,25 @@ def _settings(address: str) -> dict[str, Any]:
 
 
 class Postgres(Database):
+    _DRIVER_ERROR = psycopg.Error
     _BEGIN_READING, _BEGIN_WRITING = "BEGIN ISOLATION LEVEL REPEATABLE READ", "BEGIN"
 
     def __init__(self, address: str) -> None:
         settings = _DEFAULTS | _settings(address)
         self._connection = None
-        with self._errors():
+        try:
             self._connection = psycopg.connect(autocommit=True, **settings)  # type: ignore[arg-type]
+        except psycopg.Error as error:
+            raise self._translated(error) from None
         info = self._connection.info
         self.name = f"the database {info.dbname} at {info.host}"
 
     def scan(self, table: str) -> Iterator[Any]:
-        with self._errors(), self._connection.cursor(name="scan") as cursor:
-            yield from cursor.execute(f"SELECT * FROM {table}")
+        """Only in a transaction."""
+        self.run(f"DECLARE {table}_scan CURSOR FOR SELECT * FROM {table}")
+        while some := list(self.rows(f"FETCH 500 FROM {table}_scan")):
+            yield from some
+        self.run(f"CLOSE {table}_scan")
 
     def become_writer(self) -> None:
         self.run(_DURABLE_COMMITS)
@@ -90,12 +95,8 @@ class Postgres(Database):
     def _spelled(self, statement: str) -> str:
         return _respelled(statement)
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except psycopg.Error as error:
-            # After a break nobody knows whether the last commit took, short of loading it all.
-            self.is_broken = self._connection is None or self._connection.closed
-            kind = Deposed if self.is_broken else StoreError
-            raise kind(str(error).partition("\n")[0]) from None
+    def _translated(self, error: Exception) -> StoreError:
+        # After a break nobody knows whether the last commit took, short of loading it all.
+        self.is_broken = self._connection is None or self._connection.closed
+        translated = super()._translated(error)
+        return Deposed(*translated.args) if self.is_broken else translated

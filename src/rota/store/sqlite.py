@@ -2,15 +2,14 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
-from rota.store.database import Database, StoreError
+from rota.store.database import Database
 
 
 class Sqlite(Database):
+    _DRIVER_ERROR = sqlite3.Error
     _BEGIN_READING, _BEGIN_WRITING = "BEGIN", "BEGIN IMMEDIATE"
 
     def __init__(self, path: Path) -> None:
@@ -18,10 +17,12 @@ class Sqlite(Database):
         # unix-excl locks out other processes and keeps the log's index in memory instead of in a
         # shared mapping, which makes write-ahead logging safe on NFS.
         uri = f"file:{quote(os.fsencode(path))}?vfs=unix-excl"
-        with self._errors():
+        try:
             self._connection = sqlite3.connect(
                 uri, uri=True, isolation_level=None, check_same_thread=False
             )
+        except sqlite3.Error as error:
+            raise self._translated(error) from None
 
     def become_writer(self) -> None:
         for setting in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
@@ -30,13 +31,3 @@ class Sqlite(Database):
 
     def scrub(self) -> None:
         self.row("PRAGMA wal_checkpoint(TRUNCATE)")
-
-    def _spelled(self, statement: str) -> str:
-        return statement
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise StoreError(str(error)) from None
