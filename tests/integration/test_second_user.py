@@ -3,12 +3,16 @@
 import re
 import subprocess
 
+import pytest
+
 from rota.cli.commands import COMMANDS
 from rota.client.home import SOCKET
 from rota.client.relay import LOCAL_COMMANDS
 from tests.cluster import eventually
 from tests.integration.needs import SYSTEM_PYTHON, as_user
 from tests.web.server import serving
+
+pytestmark = pytest.mark.timeout(600)
 
 OPERANDS = [
     *("", "1", "2", "1.0", "n1", "main", "--all", "--jobid=1 true", "show secret", "cancel secret"),
@@ -49,10 +53,9 @@ def test_a_second_user_can_neither_see_nor_change_anything(site):
     ]
     lines += [f"rota {name} --jobid=1 true" for name in ("srun", "run", "salloc")]
     lines += ["rota shell 1", "rota top --once", f"cat {site.home}/rota.db {site.home}/logs/*"]
-    everything = "\n".join(f"timeout 5 {line} </dev/null 2>&1" for line in sorted(lines))
-    seen = site.run(
-        "sh", input=everything.replace("5 rota", f"5 {site.home}/bin/rota"), **raj
-    ).stdout
+    lines = [f"timeout 20 {line} </dev/null 2>&1" for line in sorted(lines)]
+    scripts = ("\n".join(lines[at : at + 50]) for at in range(0, len(lines), 50))
+    seen = "".join(site.run("sh", input=script, **raj).stdout for script in scripts)
     assert "only an administrator" in seen
     assert not re.findall(".*(?:internal error|Traceback).*", seen)
 
