@@ -49,7 +49,8 @@ def test_tokens_expire_and_a_name_cannot_be_taken_over(network):
 
     # A controller with another key, at the same address, is not ours.
     head.ok("rota", "down")
-    (head.home / "controller.key").unlink()
+    for path in head.home.glob("rota.db*"):
+        path.unlink()
     head.up()
     assert stranger.run("rota", "join", "token", "--name=c").returncode == 1
 
@@ -144,11 +145,12 @@ def test_housekeeping_goes_on_while_its_hosts_agent_is_down(network):
 
 def test_an_agent_dials_again_after_a_failed_handshake(network):
     head = network.controller("--no-jobs")
+    head.ok("rota", "backup", "before")
     node, aside = network.join("a"), head.home.with_name("aside")
     head.ok("rota", "down")
     head.home.rename(aside)
     head.home.mkdir()
-    shutil.copy(aside / "controller.key", head.home)
+    head.ok("rota", "restore", "before")
     head.up(f"--listen={network.ADDRESS}", "--no-jobs")  # It has never heard of the node.
     eventually(lambda: "does not know this node's key" in node.run("rota", "up").stderr)
     head.ok("rota", "down")

@@ -9,7 +9,7 @@ import pytest
 from rota.agent.flock import Flock
 from rota.engine import admission, lifecycle, nodes
 from rota.engine.accounting.caps import Cap
-from rota.engine.hosts import Host
+from rota.engine.hosts import Hosts
 from rota.store.store import Store
 from tests.simulation.simulation import Simulation
 
@@ -18,7 +18,7 @@ BUGS = {
     "a retry makes a second job": (admission, "submit", "key in cluster.keyed", "False"),
     "writes are not fenced": (Store, "_fenced", "WHERE epoch = ?", "WHERE epoch >= ?"),
     "held jobs are not stored": (Store, "commit", "job in jobs]", "job in jobs if not job.hold]"),
-    "a GPU is booked twice": (Host, "free_gpus", "gpu.index not in taken", "True"),
+    "CPUs are booked twice": (Hosts, "_vector", "vector(share.cpus", "vector(0"),
     "a cap is one too high": (Cap, "room", "return ", "return 1 + "),
     "a run is not charged": (lifecycle, "_close", "cluster.ledger.charge(", "("),
     "a repeated launch runs": (Flock, "obey", "not in self._forgotten", "not in ()"),

@@ -9,6 +9,7 @@ import traceback
 from collections import Counter
 from contextlib import suppress
 from itertools import count
+from math import inf
 
 from msgspec.msgpack import encode
 
@@ -45,7 +46,7 @@ class Simulation(World):
     """`crash_at` picks one boundary, before or after a commit, in place of all other faults."""
 
     def __init__(self, seed, crash_at=None):
-        self.rng, self.crash_at, self.boundaries = random.Random(seed), crash_at, 0
+        self.rng, self.crash_at, self.boundaries = random.Random(seed), crash_at, -inf
         self.now, self.elapsed_s, self.fault_rate = 10.0**6, 0.0, 0.0
         self.config, self.machines = self.rng.choice(CONFIGS), {m.name: m for m in MACHINES}
         self.launches, self.holding, self.numbers = Counter(), set(), count(1)
@@ -72,6 +73,7 @@ class Simulation(World):
             node.start_agent()
         self.do(ledger.define_accounts, self.rng)
         self.deliver()
+        self.boundaries = 0
         is_faulty = self.crash_at is None
         self.fault_rate = self.rng.choice([0.01, 0.04]) * is_faulty
         for _ in range(MOVES):
@@ -200,10 +202,9 @@ class Simulation(World):
                 self.hang_up(each)
         self.wait(1)
         self.deliver()
-        with suppress(Refused):
-            self.do(ledger.lift_limits)
         for _ in range(100):
             with suppress(Refused):
+                self.do(ledger.lift_limits)
                 self.do(_repair)
             self.wait(1)
             self.now += 500  # Time limits, back-offs and reservations pass, but nobody is silent.
