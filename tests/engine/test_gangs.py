@@ -3,9 +3,9 @@ from contextlib import suppress
 
 import pytest
 
-from rota.engine import admission, control, forecast, gangs, nodes
+from rota.engine import admission, control, forecast, gangs, lifecycle, nodes
 from rota.model.errors import Refused
-from rota.model.job import ACTIVE, LIVE, State
+from rota.model.job import ACTIVE, LIVE, Cause, Exit, State
 from rota.model.spec import Program, Request, Spec
 from rota.store.history import History
 from rota.store.store import Store
@@ -148,9 +148,9 @@ def test_a_member_may_be_smaller_but_not_larger():
 
 def het(world, *requests):
     first, *others = (Request(**request) for request in requests)
-    leader = Spec("", "", request=first, program=Program(script=b"x"), parts=len(requests))
+    leader = Spec("", "u", request=first, program=Program(script=b"x"), parts=len(requests))
     marks = {"is_allocation": True, "is_detached": True, "parts": len(requests)}
-    followers = [Spec("", "", request=request, **marks) for request in others]
+    followers = [Spec("", "u", request=request, **marks) for request in others]
     return world.do(admission.submit, leader, followers=followers).id
 
 
@@ -172,10 +172,23 @@ def test_the_parts_of_a_heterogeneous_job_start_return_and_end_together():
     assert [part.state for part in world.jobs(job)] == [State.FAILED] * 2
 
 
+def test_a_script_that_never_ran_is_not_completed_by_another_part():
+    world = World(*TWO)
+    job = het(world, {"tasks": 4}, {"tasks": 4})
+    (first,), (second,) = world.running.values()
+
+    def both(cluster):
+        lifecycle.on_exit(cluster, "n1", first, Exit(world.now, cause=Cause.DECLINED))
+        lifecycle.on_exit(cluster, "n2", second, Exit(world.now, (0,)))
+
+    world.do(both)
+    assert world.state(f"{job}+0") is State.CANCELLED
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_crews_are_whole_under_crashes_and_everything_ends(seed, tmp_path):
     rng, store = random.Random(seed), Store(tmp_path / "db")
-    store._db.execute("PRAGMA synchronous = OFF")
+    store.db.run("PRAGMA synchronous = OFF")
     world = World(*TWO, store=store)
     world.history = History(tmp_path / "db")
 
