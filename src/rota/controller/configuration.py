@@ -30,5 +30,5 @@ def read_config(home: Path) -> Config:
             return config
     except FileNotFoundError:
         return Config()
-    except (Refused, OSError, ValueError) as error:
+    except (Refused, OSError) as error:
         raise Refused(f"{home / CONFIG}: {error}") from None

@@ -193,7 +193,7 @@ def parse_config(data: bytes) -> Config:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Refused(f"line {line} is not UTF-8", "save the file as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:  # Bad TOML, or a number that is too long.
         raise Refused(str(error)) from None
     except Misplaced as error:
         where = f"line {_line_of(text, error.path)}: {'.'.join(error.path)}"
