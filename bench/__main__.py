@@ -13,6 +13,7 @@ BENCHMARKS = (
     "scale",
     "planning",
     "replay",
+    "long_queue",
     "limits",
     "shares",
     "kubernetes",

@@ -16,7 +16,9 @@ def test_users_text_stays_text_in_pages_csv_metrics_and_hooks(fresh):
     done = fresh.finish(fresh.submit(script, *flags, env=variables))["id"]
     running = fresh.reach(fresh.submit("sleep 600", *flags), "RUNNING")["id"]
 
-    assert "ROTA_JOB_ID" in (hook := fresh.read("hook")) and "forged" not in hook
+    hook = dict(line.split("=", 1) for line in fresh.read("hook").splitlines())
+    assert hook["SLURM_JOB_NAME"] == r'=1+1"}<img src=x>\x1b[2J\nforged 1'
+    assert "LD_AUDIT_NOT" not in hook
     _, row = csv.reader(io.StringIO(fresh.ok("rota", "usage", "--by=account", "--csv")))
     assert row[0].startswith("'=1+1") and row[0].isprintable()
     with serving(fresh) as web:
