@@ -17,7 +17,7 @@ from rota.model.job import ACTIVE, Job, State
 from rota.model.usage import percent
 from rota.monitor.report import report_on
 from rota.monitor.rows import MAX_SCRIPT_BYTES, JobRow, NodeRow, Submission, page_of, unknown_job
-from rota.slurm import sinfo
+from rota.slurm import node_facts
 from rota.slurm.command import Arguments, Command
 from rota.slurm.facts import Facts, Listing, state_named
 from rota.slurm.getopt import Option
@@ -64,13 +64,13 @@ def _node(listing: Listing, host: Host) -> NodeRow:
     return NodeRow(
         cluster=listing.cluster.config.cluster.name,
         name=host.name,
-        state="torpid" if host.online and not host.responds else sinfo.state(host),
-        reason=sinfo.outage(host) or None,
+        state="torpid" if host.online and not host.responds else node_facts.state(host),
+        reason=node_facts.outage(host) or None,
         cpus=machine.cpus,
-        booked_cpus=sinfo.booked_cpus(host),
+        booked_cpus=node_facts.booked_cpus(host),
         load=sample.load if sample else None,
         memory_bytes=machine.memory_mb * 2**20,
-        booked_memory_bytes=sinfo.booked_memory_mb(host) * 2**20,
+        booked_memory_bytes=node_facts.booked_memory_mb(host) * 2**20,
         gpus=len(machine.gpus),
         booked_gpus=len(host.booked_gpus()),
     )

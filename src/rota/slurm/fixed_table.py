@@ -5,8 +5,14 @@ from typing import Any, NamedTuple
 
 from rota.controller.call import Call, printable
 from rota.slurm.command import Arguments
+from rota.slurm.getopt import Option
 from rota.slurm.table import MAX_WIDTH, print_lines
 from rota.slurm.values import integer
+
+PARSABLE = (
+    Option("-P --parsable2", "separate columns with |"),
+    Option("-p --parsable", "the same, with a | at the end"),
+)
 
 
 class Heading(NamedTuple):
@@ -19,6 +25,18 @@ def with_width(heading: Heading, item: str) -> Heading:
     """As asked for by `Name%20`."""
     size = max(-MAX_WIDTH, min(MAX_WIDTH, integer(item.partition("%")[2] or "0")))
     return heading._replace(width=size or heading.width)
+
+
+def choose(args: Arguments, items: Iterable[str], headings: Sequence[Heading]) -> list[Heading]:
+    """Each item names the first heading that begins with it, or is `all`."""
+    chosen = []
+    for item in items:
+        name = item.partition("%")[0]
+        first = [h for h in headings if name and h.name.lower().startswith(name.lower())][:1]
+        if not (found := headings if name.lower() == "all" else first):
+            raise args.command.error(f'Invalid field requested: "{name}"')
+        chosen += [with_width(heading, item) for heading in found]
+    return chosen
 
 
 def _formatter(args: Arguments, headings: Sequence[Heading]) -> Callable[[list[str]], str]:

@@ -14,7 +14,7 @@ from rota.slurm import filters
 from rota.slurm.clock import Clock
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
 from rota.slurm.facts import Listing, id_order, narrow, state_named
-from rota.slurm.fixed_table import Heading, print_fixed, with_width
+from rota.slurm.fixed_table import PARSABLE, Heading, choose, print_fixed
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
 from rota.slurm.sacct_fields import FIELDS, Row
@@ -40,18 +40,7 @@ _FORMATS = {
 def chosen_fields(args: Arguments) -> list[Heading]:
     style = next((key for key in _FORMATS if key in args), "")
     names = (listed(_FORMATS[style]) if style else []) + args.get("format", [])
-    fields = []
-    for item in names or listed(_FORMATS[""]):
-        name = item.partition("%")[0]
-        found = [field for field in FIELDS if field.name.lower().startswith(name.lower())]
-        if name.lower() == "all":
-            found = FIELDS
-        elif name and found:
-            found = found[:1]
-        else:
-            raise args.command.error(f'Invalid field requested: "{name}"')
-        fields += [with_width(field, item) for field in found]
-    return fields
+    return choose(args, names or listed(_FORMATS[""]), FIELDS)
 
 
 async def _jobs(call: Call, args: Arguments, clock: Clock) -> list[tuple[Job, set[int | None]]]:
@@ -162,8 +151,7 @@ SACCT = Command(
         Option("-b --brief", "few columns"),
         Option("-l --long", "many columns"),
         Option("-n --noheader", "no header"),
-        Option("-P --parsable2", "separate columns with |"),
-        Option("-p --parsable", "the same, with a | at the end"),
+        *PARSABLE,
         Option("--delimiter=TEXT", "use this instead of |"),
         Option("--units=K|M|G|T|P", "show memory in this unit", one_of(*"kmgtp")),
         Option("--noconvert", "show memory in megabytes"),

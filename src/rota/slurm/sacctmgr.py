@@ -15,7 +15,7 @@ from rota.model.accounts import ROOT, Association, Qos
 from rota.model.errors import Refused
 from rota.slurm import sacctmgr_fields as fields
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
-from rota.slurm.fixed_table import Heading, print_fixed, with_width
+from rota.slurm.fixed_table import PARSABLE, Heading, print_fixed, with_width
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden
 from rota.slurm.pairs import by_prefix
@@ -53,7 +53,7 @@ _FORMATS = {
 
 
 @dataclass
-class Order:
+class Statement:
     """One command's words, sorted by what they do."""
 
     entity: str
@@ -70,11 +70,11 @@ class Order:
         return all(own[key] in self.where[key] for key in own.keys() & self.where.keys())
 
 
-def parse(verb: str, words: list[str]) -> Order:
+def parse(verb: str, words: list[str]) -> Statement:
     entity = by_prefix(words[0], _ENTITIES) if words else None
     if entity is None:
         raise Refused(f"name one of account, association, cluster, qos or user to {verb}")
-    order, is_setting = Order(entity.replace("acct", "accounts")), False
+    asked, is_setting = Statement(entity.replace("acct", "accounts")), False
     for word in words[1:]:
         match = re.fullmatch(r"(?s)([^=]*?)([-+]?)=(.*)", word)
         name, sign, text = match.groups() if match else ("names", "", word)
@@ -82,45 +82,45 @@ def parse(verb: str, words: list[str]) -> Order:
         if word.lower() in ("set", "where"):
             is_setting = word.lower() == "set"
         elif word.lower() in _SWITCHES:
-            order.switches.add(word.lower().removesuffix("imits"))
+            asked.switches.add(word.lower().removesuffix("imits"))
         elif verb == "show" and name.lower() == "format":
-            order.format += labels(text)
+            asked.format += labels(text)
         elif match and (is_setting or (verb == "add" and key in (None, "qos", "parents"))):
-            order.settings.append((name, sign, text.strip("'\"")))
-        elif key is None or sign or (key == "qos" and order.entity != "qos" and verb != "show"):
+            asked.settings.append((name, sign, text.strip("'\"")))
+        elif key is None or sign or (key == "qos" and asked.entity != "qos" and verb != "show"):
             raise Refused(f"Unknown condition: {word}", "a new value goes after `set`")
         else:
-            key = order.entity if key == "names" else key.replace("acct", "accounts")
+            key = asked.entity if key == "names" else key.replace("acct", "accounts")
             names = labels(text if key in ("users", "partitions") else text.lower())
-            order.where.setdefault(key, []).extend(names or [""])
-    if "associations" in order.where:
+            asked.where.setdefault(key, []).extend(names or [""])
+    if "associations" in asked.where:
         raise Refused("choose associations with Account= or User=")
-    return order
+    return asked
 
 
-def _selected(cluster: Cluster, order: Order) -> list[Record]:
+def _selected(cluster: Cluster, asked: Statement) -> list[Record]:
     accounts = cluster.ledger.accounts
-    if order.entity == "qos":
-        return list(filter(order.matches, accounts.qos.values()))
+    if asked.entity == "qos":
+        return list(filter(asked.matches, accounts.qos.values()))
     is_kind: Callable[[Association], object] = {
-        "accounts": lambda record: not record.user or "withassoc" in order.switches,
+        "accounts": lambda record: not record.user or "withassoc" in asked.switches,
         "users": lambda record: record.user,
         "clusters": lambda record: (record.account, record.user) == (ROOT, ""),
-    }.get(order.entity, bool)
-    return [r for r in accounts.associations.values() if is_kind(r) and order.matches(r)]
+    }.get(asked.entity, bool)
+    return [r for r in accounts.associations.values() if is_kind(r) and asked.matches(r)]
 
 
-def _add(cluster: Cluster, order: Order) -> list[Record]:
-    where, accounts = order.where, cluster.ledger.accounts
-    names = where.get(order.entity, [])
-    if order.entity in ("associations", "clusters") or not all(names or [""]):
+def _add(cluster: Cluster, asked: Statement) -> list[Record]:
+    where, accounts = asked.where, cluster.ledger.accounts
+    names = where.get(asked.entity, [])
+    if asked.entity in ("associations", "clusters") or not all(names or [""]):
         raise Refused("name the account, user or qos to add")
     new: Iterable[Record] = map(Qos, names)
-    if order.entity == "accounts":
+    if asked.entity == "accounts":
         new = (Association(name, parent=ROOT) for name in names)
-    elif order.entity == "users":
+    elif asked.entity == "users":
         defaults = [
-            text.lower() for name, _, text in order.settings if name.lower().startswith("defaulta")
+            text.lower() for name, _, text in asked.settings if name.lower().startswith("defaulta")
         ]
         if not (homes := where.get("accounts") or defaults):
             raise Refused("Need name of account to add user to.")
@@ -130,15 +130,15 @@ def _add(cluster: Cluster, order: Order) -> list[Record]:
         new = (Association(*triple) for triple in product(*triples))
     known = accounts.associations.keys() | {qos.id for qos in accounts.qos.values()}
     return _put(
-        cluster, order, {record.id: record for record in new if record.id not in known}.values()
+        cluster, asked, {record.id: record for record in new if record.id not in known}.values()
     )
 
 
-def _put(cluster: Cluster, order: Order, records: Iterable[Record]) -> list[Record]:
-    resets = [each for each in order.settings if each[0].lower() == "rawusage"]
+def _put(cluster: Cluster, asked: Statement, records: Iterable[Record]) -> list[Record]:
+    resets = [each for each in asked.settings if each[0].lower() == "rawusage"]
     if any(text != "0" for _, _, text in resets):
         raise Refused("RawUsage can only be set to 0")
-    settings = [each for each in order.settings if each not in resets]
+    settings = [each for each in asked.settings if each not in resets]
     new = [fields.changed(cluster, record, settings) for record in records]
     for name, _, text in settings:
         is_default = (isinstance(record, Association) and record.is_default for record in new)
@@ -155,22 +155,22 @@ def _put(cluster: Cluster, order: Order, records: Iterable[Record]) -> list[Reco
     return new
 
 
-def _named(cluster: Cluster, order: Order) -> list[Record]:
-    if not order.where.keys() - {"clusters"} and order.entity != "clusters":
+def _named(cluster: Cluster, asked: Statement) -> list[Record]:
+    if not asked.where.keys() - {"clusters"} and asked.entity != "clusters":
         raise Refused("name what to change")
-    return _selected(cluster, order)
+    return _selected(cluster, asked)
 
 
-def _modify(cluster: Cluster, order: Order) -> list[Record]:
-    if not order.settings:
+def _modify(cluster: Cluster, asked: Statement) -> list[Record]:
+    if not asked.settings:
         raise Refused("say what to change, after `set`")
-    return _put(cluster, order, _named(cluster, order))
+    return _put(cluster, asked, _named(cluster, asked))
 
 
-def _delete(cluster: Cluster, order: Order) -> list[Record]:
-    if order.settings or (order.entity == "accounts" and "users" in order.where):
+def _delete(cluster: Cluster, asked: Statement) -> list[Record]:
+    if asked.settings or (asked.entity == "accounts" and "users" in asked.where):
         raise Refused("to take a user out of an account, write `delete user NAME Account=NAME`")
-    definitions.delete(cluster, records := _named(cluster, order))
+    definitions.delete(cluster, records := _named(cluster, asked))
     return records
 
 
@@ -182,51 +182,51 @@ CHANGES = {
 _VERBS = {"create": "add", "list": "show", "remove": "delete", "update": "modify"}
 
 
-async def _change(call: Call, verb: str, order: Order) -> None:
+async def _change(call: Call, verb: str, asked: Statement) -> None:
     call.require_admin("change accounts or QOS")
-    if (verb, order.entity) == ("add", "clusters") and not order.settings:
+    if (verb, asked.entity) == ("add", "clusters") and not asked.settings:
         call.say(f" This is the cluster {call.service.config.cluster.name}, and it is ready.")
         return
     change, done, nothing = CHANGES[verb]
-    if not (records := await call.change(lambda cluster: change(cluster, order))):
+    if not (records := await call.change(lambda cluster: change(cluster, asked))):
         call.say(nothing)
         raise Failure
-    call.say(f"{done} {order.entity}...")
+    call.say(f"{done} {asked.entity}...")
     for record in records:
         queue = f", in {record.id.queue}" if record.id.queue else ""
         call.say(f"  {record.id}{queue}")
 
 
-async def _show(call: Call, args: Arguments, order: Order) -> None:
+async def _show(call: Call, args: Arguments, asked: Statement) -> None:
     cluster = call.service.cluster
-    accounts, has_members = cluster.ledger.accounts, "withassoc" in order.switches
-    records = _selected(cluster, order)
-    if call.reader is not None and order.entity != "clusters":
+    accounts, has_members = cluster.ledger.accounts, "withassoc" in asked.switches
+    records = _selected(cluster, asked)
+    if call.reader is not None and asked.entity != "clusters":
         visible = report.scopes_of(cluster.ledger, [call.account.pw_name])
         records = [record for record in records if record.id in visible]
-    rows = [Row(cluster, record, "wopl" not in order.switches) for record in records]
-    if order.entity != "qos":
-        if wanted := set(order.where.get("qos", ())):
+    rows = [Row(cluster, record, "wopl" not in asked.switches) for record in records]
+    if asked.entity != "qos":
+        if wanted := set(asked.where.get("qos", ())):
             rows = [row for row in rows if wanted & set(accounts.allowed_qos(row.record))]
         rows.sort(key=lambda row: accounts.tree_order(row.record))
-    if order.entity == "users":
+    if asked.entity == "users":
         rows.sort(key=lambda row: row.record.user)
         rows = rows if has_members else list({row.record.user: row for row in rows}.values())
-    elif order.entity == "accounts":
+    elif asked.entity == "accounts":
         rows.sort(key=lambda row: row.record.account)
-    if "tree" in order.switches and order.entity == "associations":
+    if "tree" in asked.switches and asked.entity == "associations":
         rows = [row._replace(depth=len([*accounts.lineage(row.record)]) - 1) for row in rows]
 
     headings = []
-    default = _FORMATS.get(f"{order.entity} withassoc" * has_members, _FORMATS[order.entity])
-    for item in order.format or default.split():
+    default = _FORMATS.get(f"{asked.entity} withassoc" * has_members, _FORMATS[asked.entity])
+    for item in asked.format or default.split():
         found = fields.find(
-            item.partition("%")[0], fields.QOS if order.entity == "qos" else fields.ASSOCIATION
+            item.partition("%")[0], fields.QOS if asked.entity == "qos" else fields.ASSOCIATION
         )
         if found is None:
             raise Failure(f"Unknown field '{item}'")
         name = found.names.split()[0].replace("_", " ")
-        width = -20 if name == "Account" and "tree" in order.switches else found.width
+        width = -20 if name == "Account" and "tree" in asked.switches else found.width
         headings.append(with_width(Heading(name, width, found.show), item))
     await print_fixed(call, args, headings, rows)
 
@@ -237,10 +237,10 @@ async def _run(call: Call, args: Arguments, words: list[str]) -> None:
         raise Refused(
             f"invalid keyword: {words[0]}", "Rota's sacctmgr has add, modify, delete and show"
         )
-    order = parse(verb := _VERBS.get(verb, verb), words[1:])
+    asked = parse(verb := _VERBS.get(verb, verb), words[1:])
     if "associations" in args:
-        order.switches.add("withassoc")
-    await (_show(call, args, order) if verb == "show" else _change(call, verb, order))
+        asked.switches.add("withassoc")
+    await (_show(call, args, asked) if verb == "show" else _change(call, verb, asked))
 
 
 async def sacctmgr(call: Call, args: Arguments) -> int:
@@ -271,8 +271,7 @@ SACCTMGR = Command(
     "[COMMAND]",
     [
         Option("-n --noheader", "no header"),
-        Option("-P --parsable2", "separate columns with |"),
-        Option("-p --parsable", "the same, with a | at the end"),
+        *PARSABLE,
         Option("-s --associations", "show accounts and users with their associations"),
         *hidden("-i,--immediate -Q,--quiet -v,--verbose"),
     ],

@@ -12,7 +12,7 @@ from rota.model.indexes import MAX_INDEX
 from rota.model.job import Job, Share
 from rota.model.selector import Selector, split_list
 from rota.model.units import exit_text, format_memory, long_duration
-from rota.slurm import filters, job_json, scontrol_reservations, sinfo
+from rota.slurm import filters, job_json, node_facts, scontrol_reservations
 from rota.slurm.assoc_mgr import show_assoc_mgr
 from rota.slurm.command import SLURM_VERSION, Arguments, Failure
 from rota.slurm.facts import Facts, Listing, group_name, tres_text
@@ -26,7 +26,7 @@ Record = list[str]
 
 def _on_node(row: Facts, share: Share) -> str:
     host = row.listing.cluster.hosts.named.get(share.node)
-    gres = sinfo.gres(host, set(share.gpus)) if host and share.gpus else ""
+    gres = node_facts.gres(host, set(share.gpus)) if host and share.gpus else ""
     return f"  Nodes={share.node} CPU_IDs= Mem={share.memory_mb} GRES={gres}"
 
 
@@ -110,28 +110,28 @@ def _step(row: Facts) -> Record:
 
 def _node(listing: Listing, host: Host) -> Record:
     cluster, machine, drain = listing.cluster, host.node.machine, host.node.drain
-    cpus, memory_mb = sinfo.booked_cpus(host), sinfo.booked_memory_mb(host)
+    cpus, memory_mb = node_facts.booked_cpus(host), node_facts.booked_memory_mb(host)
     queues = (q for q in cluster.config.queues if cluster.queues.nodes[q] >> host.index & 1)
-    has = sinfo.all_cpus(host)
+    has = node_facts.all_cpus(host)
     size = tres_text(has, machine.memory_mb, len(machine.gpus), billing=has)
     by = f" [{drain.user}@{listing.clock.show(drain.at)}]" if drain else ""
     return [
         f"NodeName={host.name} Arch={machine.architecture} CoresPerSocket={has} ",
-        f"CPUAlloc={cpus} CPUEfctv={has} CPUTot={has} CPULoad={sinfo.load(listing, host)}",
-        f"AvailableFeatures={sinfo.features(host)}",
-        f"ActiveFeatures={sinfo.features(host)}",
-        f"Gres={sinfo.gres(host)}",
+        f"CPUAlloc={cpus} CPUEfctv={has} CPUTot={has} CPULoad={node_facts.load(listing, host)}",
+        f"AvailableFeatures={node_facts.features(host)}",
+        f"ActiveFeatures={node_facts.features(host)}",
+        f"Gres={node_facts.gres(host)}",
         f"NodeAddr={machine.hostname} NodeHostName={machine.hostname} Version={SLURM_VERSION}",
         f"OS={machine.system}",
         f"RealMemory={machine.memory_mb} AllocMem={memory_mb} "
-        f"FreeMem={sinfo.free_memory_mb(listing, host)} Sockets=1 Boards=1",
-        f"State={sinfo.flagged_state(host)} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A "
+        f"FreeMem={node_facts.free_memory_mb(listing, host)} Sockets=1 Boards=1",
+        f"State={node_facts.flagged_state(host)} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A "
         "MCS_label=N/A",
         f"Partitions={','.join(queues)} ",
         f"BootTime={listing.clock.show(machine.booted_at)}",
         f"CfgTRES={size}",
         f"AllocTRES={tres_text(cpus, memory_mb, len(host.booked_gpus()))}",
-        *([f"Reason={sinfo.outage(host)}{by}"] if sinfo.outage(host) else []),
+        *([f"Reason={node_facts.outage(host)}{by}"] if node_facts.outage(host) else []),
     ]
 
 
@@ -161,7 +161,7 @@ def _queue(listing: Listing, name: str) -> Record:
         f"PriorityJobFactor={config.priority or 1} PriorityTier=1 RootOnly=NO "
         "ReqResv=NO OverSubscribe=NO",
         f"OverTimeLimit=NONE PreemptMode={config.preempt_mode.upper() if is_preempted else 'OFF'}",
-        f"State={sinfo.queue_state(cluster, name)} TotalCPUs={cpus} "
+        f"State={node_facts.queue_state(cluster, name)} TotalCPUs={cpus} "
         f"TotalNodes={len(names)} SelectTypeParameters=NONE",
         f"JobDefaults={','.join(f'{key}={n}' for key, n in defaults.items() if n) or NULL}",
         f"DefMemPer{f'CPU={per_cpu}' if per_cpu else 'Node=UNLIMITED'} MaxMemPerNode=UNLIMITED",

@@ -20,8 +20,8 @@ from rota.model.units import parse_duration, parse_memory
 from rota.slurm import scontrol_reservations, values
 from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
+from rota.slurm.node_facts import QUEUE_STATES
 from rota.slurm.pairs import by_prefix, read_pairs
-from rota.slurm.sinfo import QUEUE_STATES
 from rota.slurm.values import label
 
 Fields = dict[str, Any]

@@ -13,7 +13,7 @@ from rota.model.accounts import Association
 from rota.model.limits import RESOURCES, RULES
 from rota.slurm.command import UNREACHABLE, Arguments, Command
 from rota.slurm.facts import Listing
-from rota.slurm.fixed_table import Heading, print_fixed, with_width
+from rota.slurm.fixed_table import PARSABLE, Heading, choose, print_fixed
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden
 from rota.slurm.values import listed
@@ -123,13 +123,7 @@ async def sshare(call: Call, args: Arguments) -> None:
     default = (_LONG if "long" in args else _SHORT).replace(
         "User", "User" + " Partition" * ("partition" in args)
     )
-    headings = []
-    for item in args.get("format") or default.split():
-        name = item.partition("%")[0].lower()
-        found = [each for each in _HEADINGS if name and each.name.lower().startswith(name)]
-        if not found:
-            raise args.command.error(f'Invalid field requested: "{item}"')
-        headings.append(with_width(found[0], item))
+    headings = choose(args, args.get("format") or default.split(), _HEADINGS)
     await print_fixed(call, args, headings, _rows(call, args))
 
 
@@ -147,8 +141,7 @@ SSHARE = Command(
         Option("-o --format=FIELDS", "columns: Account%30,FairShare", listed),
         Option("-e --helpformat", "list the fields"),
         Option("-n -h --noheader", "no header"),
-        Option("-P --parsable2", "separate columns with |"),
-        Option("-p --parsable", "the same, with a | at the end"),
+        *PARSABLE,
         *hidden("-M,--clusters,--cluster= -v,--verbose"),
     ],
     sshare,

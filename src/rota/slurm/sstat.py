@@ -11,7 +11,7 @@ from rota.model.units import long_duration
 from rota.slurm import filters
 from rota.slurm.command import UNREACHABLE, Arguments, Command
 from rota.slurm.facts import Facts, Listing, id_order
-from rota.slurm.fixed_table import Heading, print_fixed
+from rota.slurm.fixed_table import PARSABLE, Heading, print_fixed
 from rota.slurm.getopt import Option
 from rota.slurm.options import hidden, refused
 from rota.slurm.sacct import chosen_fields
@@ -97,8 +97,7 @@ SSTAT = Command(
         Option("-o --format --fields=FIELDS", "columns: JobID,MaxRSS%20", listed, repeats=True),
         Option("-e --helpformat", "list the fields that are measured"),
         Option("-n --noheader", "no header"),
-        Option("-P --parsable2", "separate columns with |"),
-        Option("-p --parsable", "the same, with a | at the end"),
+        *PARSABLE,
         *hidden("--noconvert -v,--verbose"),
         *refused("-i,--pidformat"),
     ],
