@@ -35,6 +35,7 @@ class Reasons:
         self.cluster = cluster
         self._of_leader = Memo[int, Reason](lambda leader: self.of(cluster.jobs[leader]))
         self._obstacles = Memo(self._obstacle)
+        self._by_kind: dict[object, tuple[Reason | None]] = {}
         self._next = {
             place[2]
             for line in cluster.scheduler.lines
@@ -73,8 +74,15 @@ class Reasons:
 
     def obstacle(self, job: Job) -> Reason | None:
         """What keeps it from running in any of its queues, apart from waiting its turn."""
-        obstacles = [self._in_queue(job, queue) for queue in job.spec.queues]
-        return obstacles[0] if all(obstacles) else None
+        spec = job.spec
+        kind = (
+            (job.leader or spec.pod) and job.id, spec.request, spec.time_limit_s, spec.queues,
+            spec.user, spec.uid, spec.account, spec.qos,
+        )  # fmt: skip
+        if (found := self._by_kind.get(kind)) is None:
+            obstacles = [self._in_queue(job, queue) for queue in spec.queues]
+            found = self._by_kind[kind] = (obstacles[0] if all(obstacles) else None,)
+        return found[0]
 
     def _in_queue(self, job: Job, queue: str) -> Reason | None:
         queues = self.cluster.queues

@@ -192,8 +192,8 @@ class Waiting:
 
     def place(self, job: Job) -> Place | None:
         """Its best place in any line."""
-        places = self.backlog.places.get(job.id, ())
-        return min((lot.ranked(place) for lot, place in places), default=None)
+        places = self.backlog.places.get(job.id)
+        return min([lot.ranked(place) for lot, place in places]) if places else None
 
     def order_of(self, job: Job, now: float) -> tuple[float, tuple[float, float]]:
         """For sorting pending jobs. One that is not in line goes where it would be."""

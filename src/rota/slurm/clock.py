@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from rota.model.errors import Refused
 from rota.model.units import long_duration
@@ -101,6 +102,7 @@ def _read(text: str, styles: tuple[str, ...]) -> datetime | None:
     return None
 
 
+@lru_cache(4096)
 def short_duration(seconds: float | None, absent: str = "UNLIMITED") -> str:
     """5:00, 1:30:00 or 1-02:00:00."""
     return long_duration(seconds, absent).removeprefix("00:").removeprefix("0")

@@ -110,16 +110,18 @@ def each_task(jobs: Iterable[Job]) -> Iterator[Job]:
 class Facts:
     """One row: a job in one of its runs, or a step of that run."""
 
-    __slots__ = ("job", "listing", "run", "spec", "step")
+    __slots__ = ("_terms", "job", "listing", "run", "spec", "step")
 
     def __init__(
         self, listing: Listing, job: Job, run: Run | None = None, step: Step | None = None
     ) -> None:
         self.listing, self.job, self.spec = listing, job, job.spec
         self.run, self.step = run or job.run, step
+        self._terms = None
         if self.run is None:
             # Until it starts, a job shows the defaults of its first queue.
-            request, limit_s, *_ = listing.cluster.queues.terms(job.spec, job.spec.queues[0])
+            self._terms = terms = listing.cluster.queues.terms(job.spec, job.spec.queues[0])
+            request, limit_s = terms.request, terms.time_limit_s
             if limit_s != job.spec.time_limit_s or request != job.spec.request:
                 self.spec = replace(job.spec, request=request, time_limit_s=limit_s)
 
@@ -184,7 +186,8 @@ class Facts:
 
     @property
     def _shape(self) -> Shape:
-        return self.listing.cluster.queues.terms(self.spec, self.spec.queues[0]).shapes[0]
+        terms = self._terms or self.listing.cluster.queues.terms(self.spec, self.spec.queues[0])
+        return terms.shapes[0]
 
     @property
     def node_count(self) -> int:

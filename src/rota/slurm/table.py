@@ -111,9 +111,15 @@ async def print_table(
     template, shows = _template(cells, Spared.VALUE), list(map(_shown, cells))
     if header:
         call.write(_template(cells, Spared.HEADER) % tuple(cell.column.header for cell in cells))
-    await print_lines(
-        call, (template % tuple([printable(str(show(row))) for show in shows]) for row in rows)
-    )
+
+    def line(row: Row) -> str:
+        values = tuple([show(row) for show in shows])
+        text = template % values
+        if text[:-1].isprintable():  # Nearly all are, and one look is much quicker than many.
+            return text
+        return template % tuple([printable(str(value)) for value in values])
+
+    await print_lines(call, map(line, rows))
 
 
 def _fitted(cell: Cell[Row], rows: list[Row]) -> Cell[Row]:

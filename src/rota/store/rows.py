@@ -6,8 +6,10 @@ from zlib import crc32
 
 from msgspec import DecodeError
 from msgspec.msgpack import Decoder, Encoder
+from msgspec.structs import replace
 
 from rota.model.job import Job, Step
+from rota.model.spec import Spec
 
 T = TypeVar("T")
 
@@ -37,6 +39,19 @@ def _sealed(job_id: int, value: Job | Step) -> tuple[int, bytes]:
     except (TypeError, ValueError, OverflowError) as error:
         raise Unstorable(job_id, error) from None
     return crc32(record), record
+
+
+def sharing(jobs: Iterable[Job]) -> Iterator[Job]:
+    """Jobs from one environment mostly differ in little, so the rest is kept in memory once."""
+    latest: dict[bytes, Spec] = {}
+    for job in jobs:
+        spec, own = job.spec, job.spec.program
+        model = latest.get(own.context, spec)
+        program = replace(model.program, script=own.script, stdout=own.stdout, stderr=own.stderr)
+        alike = replace(model, program=program, name=spec.name, submit_line=spec.submit_line)
+        job.spec = model if model == spec else alike if alike == spec else spec
+        latest[own.context] = job.spec
+        yield job
 
 
 def intact(rows: Iterable[Any], decode: Callable[[bytes], T], damaged: set[int]) -> Iterator[T]:

@@ -14,7 +14,7 @@ from rota.model.errors import Refused
 from rota.model.records import NAMED_TABLES, Changes, Snapshot
 from rota.store.connection import connect
 from rota.store.database import Deposed, Location, StoreError
-from rota.store.rows import decode_job, decode_step, encode, intact, job_row, step_row
+from rota.store.rows import decode_job, decode_step, encode, intact, job_row, sharing, step_row
 from rota.store.schema import migrate
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class Store:
 
     def load(self, finished_since: float) -> Snapshot:
         query, damaged = self.db.rows, set[int]()
-        jobs = list(intact(query(_CURRENT_JOBS, finished_since), decode_job, damaged))
+        jobs = list(sharing(intact(query(_CURRENT_JOBS, finished_since), decode_job, damaged)))
         steps = list(intact(query(_STEPS_OF_RUNNING_JOBS), decode_step, damaged))
         if damaged:
             self._set_aside(damaged - self.damaged)
