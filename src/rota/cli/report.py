@@ -1,7 +1,7 @@
 """rota report."""
 
-from rota.cli.jobs import look_up, selected
 from rota.cli.output import JSON, print_object, print_rows
+from rota.cli.selection import look_up, selected
 from rota.controller.call import Call
 from rota.model.job import LIVE, State
 from rota.monitor.report import comparison, report_on

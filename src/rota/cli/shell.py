@@ -1,6 +1,6 @@
 """rota shell."""
 
-from rota.cli.jobs import look_up
+from rota.cli.selection import look_up
 from rota.controller.call import Call, decode
 from rota.model.errors import Refused
 from rota.model.job import State

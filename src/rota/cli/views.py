@@ -7,8 +7,9 @@ from heapq import nsmallest
 from math import inf
 from typing import Any
 
-from rota.cli.jobs import describe, look_up, note, selected
+from rota.cli.jobs import describe, note
 from rota.cli.output import JSON, print_json, print_object
+from rota.cli.selection import look_up, selected
 from rota.controller.call import Call, decode
 from rota.engine.hosts import Host
 from rota.model import filenames, hostlist

@@ -9,8 +9,9 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 
-from rota.cli.jobs import IDS, look_up, note, print_jobs, selected
+from rota.cli.jobs import note, print_jobs
 from rota.cli.output import JSON, print_json, print_object, print_rows
+from rota.cli.selection import IDS, look_up, selected
 from rota.controller.call import Call
 from rota.engine import control
 from rota.engine.cluster import Cluster

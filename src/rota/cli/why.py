@@ -6,8 +6,9 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from rota.cli.jobs import look_up, note, selected
+from rota.cli.jobs import note
 from rota.cli.output import JSON, print_object
+from rota.cli.selection import look_up, selected
 from rota.controller.call import Call
 from rota.engine import blockers, suggestions
 from rota.engine.blockers import Blockers
