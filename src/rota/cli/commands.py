@@ -10,7 +10,6 @@ from rota.cli import (
     internal,
     jobs,
     membership,
-    nodes,
     queues,
     shims,
     tokens,
@@ -18,8 +17,10 @@ from rota.cli import (
 )
 from rota.cli.doctor import DOCTOR
 from rota.cli.gangs import GANG
+from rota.cli.housekeeping import HOUSEKEEPING
 from rota.cli.import_slurm import IMPORT_SLURM
 from rota.cli.limits import LIMITS
+from rota.cli.nodes import NODES
 from rota.cli.report import REPORT
 from rota.cli.shell import SHELL
 from rota.cli.simulate import SIMULATE
@@ -35,7 +36,7 @@ from rota.slurm.commands import SLURM_COMMANDS
 
 SECTIONS = {
     "Jobs": [RUN, SUBMIT, *jobs.COMMANDS, WAIT, EVENTS, WHY, SHELL, GANG],
-    "Cluster": [*cluster.COMMANDS, *queues.COMMANDS, *nodes.COMMANDS, SIMULATE],
+    "Cluster": [*cluster.COMMANDS, *queues.COMMANDS, NODES, HOUSEKEEPING, SIMULATE],
     "Accounts": [LIMITS, USAGE],
     "Monitoring": [*top.COMMANDS, REPORT, WEB],
     "Set-up": [
