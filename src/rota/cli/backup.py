@@ -199,7 +199,7 @@ def refuse_to_strand_jobs(home: Path) -> None:
     with suppress(OSError, Refused):  # It may be frozen, or of another version.
         live = not read_membership(home) and _ask(home)
         if live and not live["is_configured"]:
-            status = json.loads(ask_controller(home, "_describe"))
+            status = daemons.describe(home)
             has_jobs = status["running"] or status["pending"]
     if has_jobs:
         hint = "move the jobs there with `rota backup FILE` and `rota restore FILE`"

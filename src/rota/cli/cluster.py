@@ -1,6 +1,5 @@
 """rota up, down, restart and status."""
 
-import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from rota.cli import backup, boot, daemons
-from rota.cli.daemons import ROTA, Daemon, ask_controller
+from rota.cli.daemons import ROTA, Daemon, Status
 from rota.cli.home import Settings, exclusive, read_membership, read_settings, release
 from rota.cli.output import JSON, print_object
 from rota.cli.standby import survey
-from rota.cli.startup import Status, bring_up, check_settings, wind_down
+from rota.cli.startup import bring_up, check_settings, wind_down
 from rota.client.home import SOCKET, SYSTEM_HOME, short_hostname
 from rota.controller.call import Call
 from rota.controller.configuration import STORE, store_of
@@ -62,7 +61,7 @@ def _processes(home: Path) -> dict[str, Any]:
         alive = {agent.node or "": agent.pid() for agent in agents}
     except PermissionError:
         # Another user may not see the locks, but can ask.
-        status = json.loads(ask_controller(home, "_describe"))
+        status = daemons.describe(home)
         pid, alive = status["pid"], {name: node["pid"] for name, node in status["nodes"].items()}
     listed = [
         {"node": name, "pid": alive[name]}
@@ -175,7 +174,7 @@ async def status(call: Call, args: Arguments) -> None:
             call.say(f"{role}     pid {each['pid']}, in {each['place']}")
         call.say(*(f"Agent       pid {agent['pid']}, node {agent['node']}" for agent in agents))
         with suppress(OSError, Refused):
-            found = json.loads(ask_controller(home, "_describe", timeout_s=5))
+            found = daemons.describe(home, timeout_s=5)
             absent = [
                 name
                 for name, node in found["nodes"].items()

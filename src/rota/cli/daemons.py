@@ -5,6 +5,7 @@ stale pid is never signalled.
 """
 
 import fcntl
+import json
 import os
 import signal
 import socket
@@ -15,6 +16,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rota.agent.dial import STATE_FILE
 from rota.cli import boot
@@ -30,7 +32,9 @@ ROTA = (sys.executable, "-EP", "-X", "utf8", "-m", "rota")
 
 _CALLERS_OWN = ("PYTHON", "VIRTUAL_ENV", "CONDA_", "SLURM", "SBATCH_", "ROTA_")
 _FLOCK = struct.Struct("hhqqi")
-_STOP_S = 10
+_STOP_S, _REPLY_S = 10, 30
+
+Status = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,7 @@ def stop(daemons: list[Daemon]) -> None:
             time.sleep(0.01)
 
 
-def ask_controller(home: Path, *argv: str, timeout_s: float | None = 30) -> bytes:
+def ask_controller(home: Path, *argv: str, timeout_s: float | None = _REPLY_S) -> bytes:
     """Run a command and return its output."""
     fields = frames.pack(Field.VERSION, wire.VERSION) + frames.pack(
         Field.ARGV, "\0".join(argv).encode()
@@ -134,3 +138,9 @@ def ask_controller(home: Path, *argv: str, timeout_s: float | None = 30) -> byte
         said = replies[wire.ERR].decode().strip()
         raise Refused(said.partition("error: ")[2] or said)
     return b"".join(body for kind, body in received if kind == wire.OUT)
+
+
+def describe(home: Path, timeout_s: float = _REPLY_S) -> Status:
+    """What the controller says of its nodes and jobs."""
+    status: Status = json.loads(ask_controller(home, "_describe", timeout_s=timeout_s))
+    return status

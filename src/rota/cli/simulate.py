@@ -1,14 +1,13 @@
 """rota simulate."""
 
 import gc
-import json
 import os
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from rota.cli.daemons import ask_controller
+from rota.cli.daemons import ask_controller, describe
 from rota.cli.output import JSON, print_object, print_rows
 from rota.controller.call import Call
 from rota.model.config import Policy, QueueConfig
@@ -38,7 +37,7 @@ def _read(call: Call, args: Arguments) -> logs.Log:
             log = logs.read_history(
                 ask_controller(call.home, "jobs", "--all", "--json", timeout_s=None)
             )
-            nodes = json.loads(ask_controller(call.home, "_describe"))["nodes"].values()
+            nodes = describe(call.home)["nodes"].values()
         except OSError:
             raise Refused(
                 f"the cluster in {call.home} is not running", "`rota up` starts it"

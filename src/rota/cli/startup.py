@@ -1,6 +1,5 @@
 """Bringing this machine's daemons up, and down again."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,11 +7,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from rota.agent.dial import STATE_FILE
 from rota.cli import daemons
-from rota.cli.daemons import Daemon, ask_controller
+from rota.cli.daemons import Daemon, Status, ask_controller
 from rota.cli.home import Settings, read_membership, read_settings, write_settings
 from rota.cli.standby import survey
 from rota.client.home import place_of
@@ -23,8 +21,6 @@ from rota.wire import spool
 
 _START_S = 60
 _ADMISSION_S = 20
-
-Status = dict[str, Any]
 
 
 def _start(
@@ -52,7 +48,7 @@ def _start_cluster(home: Path, nodes: list[str], paused: bool = False) -> Status
     agents = [Daemon(home, name) for name in nodes]
 
     def is_ready() -> Status | None:
-        status: Status = json.loads(ask_controller(home, "_describe"))
+        status = daemons.describe(home)
         heard = {(name, node["pid"]) for name, node in status["nodes"].items()}
         heard |= {(name, int(pid)) for pid, name in status["forwarders"].items()}
         # An agent may answer for a leader elsewhere before our own controller has started.
@@ -111,8 +107,7 @@ def bring_up(home: Path, settings: Settings) -> Status:
         write_settings(home, before)
         raise
     ask_controller(home, "_resume")
-    status: Status = json.loads(ask_controller(home, "_describe"))
-    return status
+    return daemons.describe(home)
 
 
 def _retire_nodes(home: Path, keep: list[str]) -> None:
