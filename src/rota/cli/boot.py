@@ -103,16 +103,18 @@ def _set_cron_line(home: Path, command: str | None) -> str:
     listed, mark = _run("crontab", "-l"), f" # {_name(home)}"
     # Writing a crontab that we could not read would lose its other lines.
     if listed.returncode and b"no crontab" not in listed.stderr:
-        return listed.stderr.decode(errors="replace").strip() or "crontab failed"
+        return _complaint(listed)
     before = listed.stdout.splitlines()
     after = [line for line in before if not line.endswith(mark.encode())]
     after += [os.fsencode("@reboot " + command.replace("%", "\\%") + mark)] if command else []
     if after == before:
         return ""
     written = _run("crontab", "-", data=b"".join(line + b"\n" for line in after))
-    return (written.stderr.decode(errors="replace").strip() or "crontab failed") * bool(
-        written.returncode
-    )
+    return _complaint(written) if written.returncode else ""
+
+
+def _complaint(crontab: subprocess.CompletedProcess[bytes]) -> str:
+    return crontab.stderr.decode(errors="replace").strip() or "crontab failed"
 
 
 def enable(home: Path, command: list[str]) -> str:

@@ -8,12 +8,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from rota.cli import backup, boot, daemons
-from rota.cli.daemons import ROTA, Daemon, Status
+from rota.cli.daemons import Daemon, Status
 from rota.cli.home import Settings, exclusive, read_membership, read_settings, release
 from rota.cli.output import JSON, print_object
 from rota.cli.standby import survey
 from rota.cli.startup import bring_up, check_settings, wind_down
 from rota.client.home import SOCKET, SYSTEM_HOME, short_hostname
+from rota.client.request import ROTA
 from rota.controller.call import Call
 from rota.controller.configuration import STORE, store_of
 from rota.controller.gate import split_address

@@ -11,7 +11,6 @@ import signal
 import socket
 import struct
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,14 +20,12 @@ from typing import Any
 from rota.agent.dial import STATE_FILE
 from rota.cli import boot
 from rota.client.home import SOCKET
+from rota.client.request import ROTA
 from rota.model.errors import Refused
 from rota.wire import frames
 from rota.wire import relay as wire
 from rota.wire.relay import Field
 from rota.wire.sockets import Address
-
-# Whatever the caller has activated, this is the Rota that runs.
-ROTA = (sys.executable, "-EP", "-X", "utf8", "-m", "rota")
 
 _CALLERS_OWN = ("PYTHON", "VIRTUAL_ENV", "CONDA_", "SLURM", "SBATCH_", "ROTA_")
 _FLOCK = struct.Struct("hhqqi")

@@ -35,7 +35,7 @@ async def _describe(call: Call, _args: Arguments) -> None:
         for name, host in service.cluster.hosts.named.items()
     }
     running = sum(job.state in ACTIVE for job in jobs)
-    pending = sum(len(job.indexes or "1") for job in jobs if job.state is State.PENDING)
+    pending = sum(job.task_count for job in jobs if job.state is State.PENDING)
     counts = {"running": running, "pending": pending}
     problem = service.kubernetes and service.kubernetes.problem
     forwarders = {

@@ -10,10 +10,11 @@ from typing import NoReturn
 import uvloop
 
 from rota.cli.commands import COMMANDS, dispatch
-from rota.cli.daemons import ROTA, is_revoked
+from rota.cli.daemons import is_revoked
 from rota.cli.home import read_membership
 from rota.client.home import SYSTEM_HOME
 from rota.client.relay import Relay, write
+from rota.client.request import ROTA
 from rota.controller.call import Call, Caller, Unreachable
 from rota.slurm.command import UNREACHABLE
 from rota.wire import relay as wire

@@ -28,7 +28,7 @@ def _describe(cluster: Cluster, names: list[str]) -> list[dict[str, Any]]:
         if job.run and job.state in ACTIVE:
             running[job.run.queue] += 1
         elif job.state is State.PENDING:
-            pending.update(dict.fromkeys(job.spec.queues, len(job.indexes) if job.indexes else 1))
+            pending.update(dict.fromkeys(job.spec.queues, job.task_count))
     described = []
     for name in names:
         admission.check_queue_name(cluster, name)

@@ -21,9 +21,9 @@ import psutil
 from rota import __version__
 from rota.agent.directory import Directory
 from rota.agent.uplink import Uplink
-from rota.cli.daemons import ROTA
 from rota.cli.home import Settings, open_to_users
 from rota.client.home import place_of, short_hostname
+from rota.client.request import ROTA
 from rota.controller.configuration import read_config
 from rota.controller.gate import join_address, split_address
 from rota.controller.service import Service

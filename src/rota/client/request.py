@@ -15,7 +15,8 @@ from rota.wire import limits
 from rota.wire import relay as wire
 from rota.wire.relay import Field
 
-ROTA = sys.executable, "-EP", "-m", "rota"
+# Whatever the caller has activated, this is the Rota that runs.
+ROTA = sys.executable, "-EP", "-X", "utf8", "-m", "rota"
 
 _FOR_A_TERMINAL = re.compile(r'^rota( [\w-]+)?: (error: |fatal: )?|^Try ".*', re.MULTILINE)
 
