@@ -51,6 +51,14 @@ def test_cancel_reports_unknown_jobs_and_still_cancels_the_rest(cluster):
     assert cluster.job(job)["state"] == "CANCELLED"
 
 
+def test_cancel_refuses_all_together_with_an_id(cluster):
+    named, other = (cluster.submit("true", "--hold") for _ in range(2))
+    done = cluster.run("rota", "cancel", "--all", named)
+    assert done.returncode == 1 and "not both" in done.stderr
+    assert cluster.job(other)["state"] == "PENDING"
+    cluster.ok("rota", "cancel", named, other)
+
+
 @pytest.mark.parametrize("command", ["jobs", "logs", "wait", "events"])
 def test_an_unknown_job_is_an_error(cluster, command):
     done = cluster.run("rota", command, 999999)

@@ -17,7 +17,7 @@ from rota.model.selector import Selector
 from rota.model.units import format_duration, format_memory
 from rota.slurm.command import Arguments, Command
 from rota.slurm.facts import Facts, Listing, id_order
-from rota.slurm.getopt import Option
+from rota.slurm.getopt import Option, UsageError
 from rota.wire import relay as wire
 
 _FOLLOW_S = 0.2
@@ -163,6 +163,8 @@ async def logs(call: Call, args: Arguments) -> None:
 
 async def cancel(call: Call, args: Arguments) -> int:
     service = call.service
+    if "all" in args and args.operands:
+        raise UsageError("name jobs or give --all, but not both")
     if "all" in args:
         live = (job for job in service.cluster.jobs.values() if job.state in LIVE)
         selectors = sorted(
