@@ -166,3 +166,10 @@ def test_the_health_check_repeats_and_drains_a_sick_node(fresh):
     eventually(
         lambda: [node["states"] for node in nodes(fresh).values()] == [["avail"], ["drained"]]
     )
+
+
+def test_a_second_host_list_is_refused_and_not_dropped(cluster):
+    name = next(iter(nodes(cluster)))
+    assert name in cluster.ok("rota", "nodes", "list", name)
+    done = cluster.run("rota", "nodes", "list", name, "other")
+    assert done.returncode == 1 and "give one host list" in done.stderr

@@ -70,12 +70,12 @@ async def manage_nodes(call: Call, args: Arguments) -> None:
     verb, hosts, *words = [*(args.operands or ["list"]), ""]
     names = hostlist.expand(hosts)
     reason = label(args.get("reason") or " ".join(words).strip())
+    if verb not in ("list", "drain", "undrain", "remove"):
+        raise UsageError(f"{verb!r} is not one of list, drain, undrain, remove")
+    if not (names or verb == "list") or bool(reason) != (verb == "drain"):
+        raise UsageError("give one host list, and after it a reason if you are draining")
     if verb == "list":
         return await _list(call, args, names)
-    if verb not in ("drain", "undrain", "remove"):
-        raise UsageError(f"{verb!r} is not one of list, drain, undrain, remove")
-    if not names or bool(reason) != (verb == "drain"):
-        raise UsageError("give one host list, and after it a reason if you are draining")
     if verb == "remove":
         await call.change(partial(nodes.remove, names=names))
         for name in names:
