@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from rota.model.errors import Refused
 from rota.model.messages import GpuSample
 from rota.model.node import Gpu
+from rota.wire.files import write_atomically
 from rota.wire.spool import gpu_lock_address
 
 log = logging.getLogger(__name__)
@@ -61,8 +62,7 @@ def recall(memory: Path) -> tuple[Gpu, ...]:
     by_bus = {gpu.bus: gpu for gpu in (*(gpu for gpu in known if gpu.uuid not in uuids), *present)}
     devices = tuple(replace(by_bus[bus], index=index) for index, bus in enumerate(sorted(by_bus)))
     if list(devices) != known:
-        (draft := memory.with_suffix(".new")).write_bytes(msgspec.json.encode(devices))
-        draft.replace(memory)
+        write_atomically(memory, msgspec.json.encode(devices), 0o644)
     return devices
 
 

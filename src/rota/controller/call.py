@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import pwd
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -10,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from rota.controller.users import nameless_account
 from rota.model.errors import Code, Refused
 from rota.model.job import Job
 from rota.wire import frames
@@ -59,9 +59,7 @@ class Unreachable(Exception):
 class Call(ABC):
     def __init__(self, fields: dict[bytes, bytes], caller: Caller) -> None:
         self.fields, self.caller, self.uid, self.gid = fields, caller, caller.uid, caller.gid
-        self.account = pwd.struct_passwd(
-            (str(self.uid), "", self.uid, self.gid, "", "/", "/bin/sh")
-        )
+        self.account = nameless_account(self.uid, self.gid)
         self.is_cut_off = False  # The link broke, but the caller has not gone.
         self.argv = decode(fields[Field.ARGV]).split("\0")
         self.raw_environment = fields.get(Field.ENVIRONMENT, b"")

@@ -11,6 +11,10 @@ _lookups = ThreadPoolExecutor(4)
 _known: dict[int, tuple[float, pwd.struct_passwd]] = {}
 
 
+def nameless_account(uid: int, gid: int) -> pwd.struct_passwd:
+    return pwd.struct_passwd((str(uid), "", uid, gid, "", "/", "/bin/sh"))
+
+
 async def account_of(uid: int) -> pwd.struct_passwd:
     """The last answer stands while the directory is down; with none, the uid serves as the name."""
     at, account = _known.get(uid, (0.0, None))
@@ -21,7 +25,7 @@ async def account_of(uid: int) -> pwd.struct_passwd:
         account = await asyncio.wait_for(lookup, _DEADLINE_S)
     except (KeyError, OverflowError, TimeoutError):
         if account is None:
-            return pwd.struct_passwd((str(uid), "", uid, uid, "", "/", "/bin/sh"))
+            return nameless_account(uid, uid)
     _known[uid] = time.monotonic(), account
     return account
 

@@ -55,6 +55,10 @@ def pods_in(namespace: str, *rest: str) -> str:
     return "/".join(["/api/v1/namespaces", namespace, "pods", *rest])
 
 
+def secrets_in(namespace: str, *rest: str) -> str:
+    return "/".join(["/api/v1/namespaces", namespace, "secrets", *rest])
+
+
 def pause_s(failures: int) -> float:
     return min(_LONGEST_PAUSE_S, 0.1 * 2.0 ** min(failures, 10))
 

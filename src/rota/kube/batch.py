@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from rota.engine import lifecycle
 from rota.engine.cluster import Start
 from rota.kube import manifests
-from rota.kube.api import BROKEN, pods_in
+from rota.kube.api import BROKEN, pods_in, secrets_in
 from rota.kube.intake import exit_of
 from rota.kube.objects import Pod
 from rota.kube.output import output_of, stamped_lines
@@ -61,8 +61,7 @@ class BatchPod:
     @staticmethod
     async def tidy(bridge: "Bridge", pod: PodId) -> None:
         for part in ("script", "env"):
-            path = f"/api/v1/namespaces/{pod.namespace}/secrets/{pod.name}-{part}"
-            await bridge.api.request("DELETE", path)
+            await bridge.api.request("DELETE", secrets_in(pod.namespace, f"{pod.name}-{part}"))
         await bridge.api.request("DELETE", pods_in(pod.namespace, pod.name), gracePeriodSeconds=0)
         _record_of(bridge, pod.name).unlink(missing_ok=True)
 
@@ -97,7 +96,7 @@ class BatchPod:
     async def _make(self, job: Job, step: Step, launch: Launch) -> str:
         """Returns what went wrong, if anything did."""
         labels, share = self._bridge.mirror.labels(job.id), step.shares[self._position]
-        secrets = f"/api/v1/namespaces/{self._namespace}/secrets"
+        secrets = secrets_in(self._namespace)
         pod = manifests.batch_pod(self.name, labels, job, share, int(launch.kill_after_s))
         objects = [(secrets, secret) for secret in manifests.secrets(self.name, labels, launch)]
         for path, body in (*objects, (pods_in(self._namespace), pod)):
