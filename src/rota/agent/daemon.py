@@ -26,12 +26,8 @@ log = logging.getLogger(__name__)
 
 class Agent:
     def __init__(self, machine: Machine, folder: Path, uplink: Uplink) -> None:
-        self.machine, self.folder, self._uplink, self.report = (
-            machine,
-            folder,
-            uplink,
-            uplink.report,
-        )
+        self.machine, self.folder = machine, folder
+        self._uplink, self.report = uplink, uplink.report
         self.watch: Watch = Watch(machine.gpus, lambda: self.flock.booked_gpus(), self.report)
         self.tenants = Tenants(folder / "tenants", machine)
         self.flock: Flock = Flock(

@@ -39,10 +39,8 @@ def deny(group: Path, major: int, minors: Sequence[int]) -> None:
         (_SET, 0, 0, 0, 0),
         (_RETURN, 0, 0, 0, 0),
     ]
-    code, licence = (
-        (_Instruction * len(steps))(*(_Instruction(*step) for step in steps)),
-        ctypes.create_string_buffer(b"MIT"),
-    )
+    code = (_Instruction * len(steps))(*(_Instruction(*step) for step in steps))
+    licence = ctypes.create_string_buffer(b"MIT")
     addresses = ctypes.addressof(code), ctypes.addressof(licence)
     folder = os.open(group, os.O_RDONLY)
     try:

@@ -205,10 +205,8 @@ class Agents:
         inventory.machine = replace(inventory.machine, name=name)
         self._drop(name)
         self.other_versions.pop(name, None)
-        self._names[route], self.peers[name] = (
-            name,
-            Peer(route, key, inventory.pid, inventory.machine),
-        )
+        self._names[route] = name
+        self.peers[name] = Peer(route, key, inventory.pid, inventory.machine)
         self._service.post(partial(self._reconcile, key, inventory))
         return name
 

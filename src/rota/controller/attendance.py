@@ -1,6 +1,7 @@
 """srun's presence: carrying its streams and signals, and ending its work when it vanishes."""
 
 import asyncio
+import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -110,7 +111,7 @@ def _current(cluster: Cluster, step: Step) -> Step | None:
 def _forward(step: Step, number: int, cluster: Cluster) -> None:
     live = _current(cluster, step)
     # When a job is stopped, its srun gets SIGTERM too; the tasks need it only once.
-    if live and not (live.stopping and number == 15):
+    if live and not (live.stopping and number == signal.SIGTERM):
         control.signal_step(cluster, live, number)
 
 

@@ -29,14 +29,10 @@ class Launcher:
     def prepare(self, cluster: Cluster, node: str, effect: Start | Chore) -> Launch:
         if isinstance(effect, Start):
             return self._of_step(cluster, node, *effect)
-        home, variables = (
-            cluster.hosts.named[node].node.machine.home,
-            environment.of_chore(cluster.config.cluster.name, effect, node),
-        )
-        path, log = (
-            b"%s/%s:%s" % (home, COMMANDS_FOLDER.encode(), SYSTEM_PATH.encode()),
-            home + _CHORE_LOG,
-        )
+        home = cluster.hosts.named[node].node.machine.home
+        variables = environment.of_chore(cluster.config.cluster.name, effect, node)
+        path = b"%s/%s:%s" % (home, COMMANDS_FOLDER.encode(), SYSTEM_PATH.encode())
+        log = home + _CHORE_LOG
         return Launch(
             step=effect.id,
             mark=self._mark(effect.id),

@@ -240,10 +240,8 @@ class Service:
         for notice in output.notices:
             notify(self.config.cluster.notify, notice)
         if self._watchers:
-            jobs = output.changes.jobs.values()
-            for job_id in self._watchers.keys() & {
-                i for job in jobs for i in (job.id, job.whole_id)
-            }:
+            ids = {i for job in output.changes.jobs.values() for i in (job.id, job.whole_id)}
+            for job_id in self._watchers.keys() & ids:
                 for changed in self._watchers[job_id]:
                     _settle(changed, None)
 

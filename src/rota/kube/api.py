@@ -101,10 +101,8 @@ class Api:
             if not settings.verify_ssl:
                 tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
             token = await settings.get_api_key_with_prefix("BearerToken")
-            self._host, self._headers = (
-                str(settings.host),
-                {"Authorization": token} if token else {},
-            )
+            self._host = str(settings.host)
+            self._headers = {"Authorization": token} if token else {}
             self._options: dict[str, Any] = {"ssl": tls, "proxy": settings.proxy}
             self._options |= {"server_hostname": name} if (name := settings.tls_server_name) else {}
             self._signed_in_at = time.monotonic()

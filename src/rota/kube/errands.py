@@ -145,10 +145,8 @@ class Errands:
             return bool(is_running and seen and not seen.spec.node_name)
 
         def is_allowed() -> bool:
-            seen, asked = (
-                self._mirror.nodes.get(node),
-                self._service.cluster.jobs[job_id].spec.request.pod,
-            )
+            seen = self._mirror.nodes.get(node)
+            asked = self._service.cluster.jobs[job_id].spec.request.pod
             return bool(seen and asked and translate.admits(seen, asked.rules))
 
         await self._await_room(node)

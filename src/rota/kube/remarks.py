@@ -28,9 +28,8 @@ _LACK_OF_ROOM = {"Resources", "Priority", "PartitionConfig", "ReqNodeNotAvail"}
 class Remarks:
     def __init__(self, bridge: "Bridge") -> None:
         self._bridge = bridge
-        self._told: dict[
-            str, dict[str, str]
-        ] = {}  # the gist of what was last said, by uid and action
+        # The gist of what was last said, by uid and action.
+        self._told: dict[str, dict[str, str]] = {}
         self._events: list[tuple[str, dict[str, Any]]] = []
         self._looked_to = 0
 
@@ -39,10 +38,8 @@ class Remarks:
 
     def tell(self, pod: Pod, remark: Remark, gist: str = "") -> bool:
         """A warning, unless it has been given already."""
-        told, gist = (
-            self._told.setdefault(pod.metadata.uid, {}),
-            gist or remark.note.partition(";")[0],
-        )
+        told = self._told.setdefault(pod.metadata.uid, {})
+        gist = gist or remark.note.partition(";")[0]
         if is_new := told.get(remark.action) != gist:
             told[remark.action] = gist
             self._post(id_of(pod), True, *remark)

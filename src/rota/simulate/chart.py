@@ -59,9 +59,7 @@ def _mean_waits(outcome: Outcome, begin: float, period_s: float) -> Series:
         period = int((job.submitted_at - begin) / period_s)
         totals[period] += start - job.submitted_at
         counts[period] += 1
-    return [total / count if count else None for total, count in zip(totals, counts, strict=True)][
-        :-1
-    ]
+    return [totals[at] / counts[at] if counts[at] else None for at in range(_PERIODS)]
 
 
 def _uses(outcome: Outcome, begin: float, period_s: float) -> Series:

@@ -23,6 +23,7 @@ MAX_JOBS, MAX_LINE = 20_000_000, 2**16
 MAX_PROCESSORS = 2**30
 _LINES_BEFORE_DATA = 1000
 _MAX_SECONDS = 2**33
+_NO_TIME = ("", "none", "unknown")
 _SWF_ROW = re.compile(r'\s*"?[0-9]+"?([\s,;]+"?-?[0-9.]+"?){8}')
 _SWF_SIZE = re.compile(r";\s*(MaxProcs|MaxNodes)\s*:\s*([0-9]{1,10})", re.IGNORECASE)
 _SACCT_HEADER = re.compile(r"(?i)(?:^|[|,;\t])\W*(?:JobID|JobIDRaw|Submit)\W*([|,;\t]|$)")
@@ -133,10 +134,8 @@ def _read_swf(lines: Iterable[str]) -> Log:
         asked, limit_s = float(fields[7]), float(fields[8])
         if run_s <= 0:
             raise Unusable("no run time")
-        processors, user = (
-            int(asked if asked > 0 else allocated),
-            fields[11] if len(fields) > 11 else "",
-        )
+        processors = int(asked if asked > 0 else allocated)
+        user = fields[11] if len(fields) > 11 else ""
         if not sizes and wait_s >= 0 and processors > 0:
             log.note_run(submitted_at + wait_s, submitted_at + wait_s + run_s, processors)
         limit = limit_s if limit_s > 0 else None
@@ -188,10 +187,8 @@ def _read_sacct(header: str, lines: Iterable[str], header_line: int) -> Log:
         elapsed = row.get("elapsedraw") or row.get("elapsed")
         run_s = _seconds(elapsed) if elapsed else _moment(row["end"]) - _moment(row["start"])
         counts = (_count(row[name]) for name in ("ncpus", "alloccpus", "reqcpus") if row.get(name))
-        processors, limit = (
-            next(filter(None, counts), 0),
-            row.get("timelimit") or row.get("timelimitraw", ""),
-        )
+        processors = next(filter(None, counts), 0)
+        limit = row.get("timelimit") or row.get("timelimitraw", "")
         limit_s = _seconds(limit) * (1 if ":" in limit else 60) if limit[:1].isdigit() else None
         if "start" in row:
             log.note_run(_moment(row["start"]), _moment(row["start"]) + run_s, processors)
@@ -205,9 +202,6 @@ def _read_sacct(header: str, lines: Iterable[str], header_line: int) -> Log:
     if rows.line_num > 1 and not (log.jobs or log.skipped):
         raise Refused("it has only steps, whose ids have a point", f"save `{_SACCT_COLUMNS}`")
     return log
-
-
-_NO_TIME = ("", "none", "unknown")
 
 
 def _needs_start(names: list[str]) -> bool:

@@ -80,11 +80,8 @@ class Pmi:
             refused = request.get(b"pmi_version") != b"1"
             self._reply(fd, b"response_to_init pmi_version=1 pmi_subversion=1 rc=%d" % -refused)
         elif command == b"put":
-            self._reply(
-                fd,
-                b"put_result rc=%d"
-                % -(not self._put(request.get(b"key", b""), request.get(b"value", b""))),
-            )
+            refused = not self._put(request.get(b"key", b""), request.get(b"value", b""))
+            self._reply(fd, b"put_result rc=%d" % -refused)
         elif command == b"get":
             value = self._table.get(request.get(b"key", b""))
             self._reply(

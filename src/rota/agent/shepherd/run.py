@@ -54,9 +54,8 @@ class Run:
         self.gpu_locks: list[_socket.socket] = []
         self.stopping = False
         self.terminated_at = 0.0  # when the shepherd itself got SIGTERM
-        self.ended_at = self.kill_at = self.first_killed_at = self.report_at = self.give_up_at = (
-            _NEVER
-        )
+        self.ended_at = self.kill_at = self.first_killed_at = _NEVER
+        self.report_at = self.give_up_at = _NEVER
         self._set_timing(order["timing"])
         try:
             self._start()
