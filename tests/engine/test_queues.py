@@ -1,11 +1,12 @@
 import pytest
 
-from rota.engine import admission, control, forecast, nodes, turn
+from rota.engine import admission, control, forecast, nodes, reservations, turn
 from rota.engine.reasons import Reasons
 from rota.model.config import parse_config
 from rota.model.errors import Refused
 from rota.model.job import State
 from rota.model.node import Drain, Health
+from rota.model.reservation import Reservation
 from rota.model.selector import Selector
 from rota.model.spec import Request, Spec
 from rota.store.store import Store
@@ -326,3 +327,14 @@ def test_a_fault_of_a_node_is_notified_once():
     for fault in ("/data is not mounted", "/data is not mounted", ""):
         nodes.on_health(cluster, "n1", Health(fault))
     assert cluster.output.notices == [("drained", "n1", "/data is not mounted")]
+
+
+@pytest.mark.parametrize("name", ["_a", "a" * 65])
+def test_a_name_of_allowed_characters_is_told_the_rule_that_it_breaks(name):
+    world, rule = World(), "up to 64 .* begins with a letter or digit"
+    with pytest.raises(Refused, match=rule):
+        parse_config(f"[queues.{name}]".encode())
+    with pytest.raises(Refused, match=rule):
+        world.do(reservations.put, Reservation(name, world.now, world.now + 60, ("n1",)))
+    with pytest.raises(Refused, match=rule):
+        world.manage(f"add account {name}")

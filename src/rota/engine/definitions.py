@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rota.engine.accounting.accounts import BUILT_IN, Accounts
 from rota.engine.cluster import Cluster
 from rota.model.accounts import ROOT, Association, Qos
-from rota.model.config import NAME, find_circle
+from rota.model.config import NAME, NAME_RULE, find_circle
 from rota.model.errors import Refused
 
 Record = Association | Qos
@@ -50,7 +50,7 @@ def _check(cluster: Cluster, record: Record) -> None:
     accounts = cluster.ledger.accounts
     name = record.name if isinstance(record, Qos) else record.account
     if not NAME.fullmatch(name):
-        raise Refused(f"{name!r} is not a name", "use up to 64 letters, digits and `_.-`")
+        raise Refused(f"{name!r} is not a name", NAME_RULE)
     listed = (
         record.preempts if isinstance(record, Qos) else (*(record.qos or ()), record.default_qos)
     )

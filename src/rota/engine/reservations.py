@@ -7,7 +7,7 @@ from rota.engine.cluster import Cluster
 from rota.engine.scheduling.timeline import FOREVER
 from rota.engine.scheduling.vectors import NodeSet, lowest
 from rota.model import hostlist
-from rota.model.config import NAME
+from rota.model.config import NAME, NAME_RULE
 from rota.model.errors import Code, Refused
 from rota.model.job import LIVE
 from rota.model.reservation import Reservation
@@ -23,7 +23,7 @@ def put(cluster: Cluster, reservation: Reservation, count: int | None = None) ->
     """Make one, or replace that of the same name. With `count`, choose so many of its nodes."""
     cluster.require_admin("make or change a reservation")
     if not NAME.fullmatch(reservation.name):
-        raise Refused("a name may have only letters, digits, '_', '.' and '-'")
+        raise Refused(f"{reservation.name!r} is not a name", NAME_RULE)
     if reservation.end <= max(reservation.start, cluster.now):
         raise Refused("the reservation would end before it began, or in the past")
     accounts = cluster.ledger.accounts

@@ -21,9 +21,9 @@ MAX_BYTES = 2**20
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 Depth = Annotated[int, Meta(ge=1, le=1_000_000)]
 _PATH, _WORD = r"^/[^\0]*\Z", r"^[^\0]*\Z"
-_NAME_RULE = "a name has up to 64 letters, digits and `_.-`, and begins with a letter or digit"
+NAME_RULE = "a name has up to 64 letters, digits and `_.-`, and begins with a letter or digit"
 _RULES = {
-    NAME.pattern: _NAME_RULE,
+    NAME.pattern: NAME_RULE,
     _PATH: "a path must begin with /",
     _WORD: "a command cannot hold a NUL character",
 }
@@ -215,7 +215,7 @@ def _read(document: dict[str, Any]) -> Config:
     }
     for key in ("queues", "licenses"):
         for name in (name for name in tables[key] if not NAME.fullmatch(name)):
-            raise Misplaced((key, name), "a name may have only letters, digits, '_', '.' and '-'")
+            raise Misplaced((key, name), NAME_RULE)
     licenses = {
         name.lower(): _convert(n, Count, ("licenses", name))
         for name, n in tables["licenses"].items()
