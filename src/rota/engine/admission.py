@@ -184,8 +184,7 @@ def _in_container(cluster: Cluster, spec: Spec) -> Spec:
         problem = "only batch jobs with --container-image run on Kubernetes"
         raise Refused(problem, "give that to sbatch, or choose another queue", Code.NEVER_FITS)
     asked = spec.request
-    has_gpus = bool(asked.gpus or asked.gpus_per_node or asked.gpus_per_task)
-    pod = pods.PodRequest(rules=pods.Rules(tolerations=(pods.FOR_GPUS,) * has_gpus))
+    pod = pods.PodRequest(rules=pods.Rules(tolerations=(pods.FOR_GPUS,) * asked.has_gpus))
     return replace(spec, queues=spec.queues or (pods.QUEUE,), request=replace(asked, pod=pod))
 
 

@@ -292,9 +292,7 @@ class Cluster:
             self.ledger.count_waiting(job.spec, -len(taken))
             self.record(job)
             self.waiting.note_fewer_tasks(job)
-            dependency = job.dependency and replace(
-                job.dependency, conditions=[replace(c) for c in job.dependency.conditions]
-            )
+            dependency = job.dependency and job.dependency.copy()
             job = replace(job, id=self.new_id(), key=b"", dependency=dependency)
         else:
             self.withdraw(job)

@@ -15,7 +15,8 @@ from rota.model.job import ACTIVE, BASE_PRIORITY, BATCH_STEP, LIVE, Job, State, 
 from rota.model.messages import Signal
 from rota.model.selector import Selector
 
-_PENDING_ONLY = {"request", "queues", "begin_at", "account", "qos"}
+_RESOURCES = {"request", "queues", "account", "qos"}
+_PENDING_ONLY = {*_RESOURCES, "begin_at"}
 _MAY_RETURN = (None, State.PENDING, State.REQUEUED, State.NODE_FAIL, State.PREEMPTED)
 
 
@@ -168,12 +169,7 @@ def update(
     reorders = priority is not None or "nice" in changes
     is_pending_only = dependency or reorders or changes.keys() & _PENDING_ONLY
     (require_pending if is_pending_only else require_live)(job)
-    if (job.leader or job.spec.gang or job.spec.pod) and changes.keys() & {
-        "request",
-        "queues",
-        "account",
-        "qos",
-    }:
+    if (job.leader or job.spec.gang or job.spec.pod) and changes.keys() & _RESOURCES:
         raise Refused(f"job {job.label} is planned with others, so it must keep its resources")
     if job.spec.pod and changes.keys() & {"name", "time_limit_s"}:
         raise Refused(f"job {job.label} is a pod, which has its own name and deadline")
@@ -181,7 +177,7 @@ def update(
     if job.run and "time_limit_s" in changes:
         limit_s = admission.running_limit(cluster, job, spec)
         spec = replace(spec, time_limit_s=limit_s)
-    elif changes.keys() & {"request", "queues", "time_limit_s", "account", "qos"}:
+    elif changes.keys() & {*_RESOURCES, "time_limit_s"}:
         spec = admission.admit(cluster, spec, job.task_count, job.spec)
     held, is_pinned = job.hold, job.is_pinned and "nice" not in changes
     if priority == 0:

@@ -7,8 +7,6 @@ have recalled any finished jobs that the conditions name.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from rota.engine import crews, lifecycle
 from rota.engine.cluster import Cluster
 from rota.model.dependency import Condition, Dependency, Kind, Verdict
@@ -53,9 +51,7 @@ def check(cluster: Cluster, dependency: Dependency | None, job: Job | None = Non
 
 def attach(cluster: Cluster, job: Job, dependency: Dependency | None) -> None:
     cluster.withdraw(job)
-    job.dependency = dependency and replace(
-        dependency, conditions=[replace(c) for c in dependency.conditions]
-    )
+    job.dependency = dependency and dependency.copy()
     cluster.file(job)
     if dependency is None:
         return

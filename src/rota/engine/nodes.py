@@ -50,9 +50,7 @@ def on_inventory(cluster: Cluster, inventory: Inventory) -> None:
     last_boot = host.node.machine.boot_id if host else machine.boot_id
     rebooted = last_boot not in (machine.boot_id, RESTORED)
     if host is None or host.node.machine != machine:
-        host = cluster.hosts.put(Node(machine, host.node.drain if host else None))
-        cluster.record_node(name, host.node)
-        cluster.follow_nodes()
+        host = _put(cluster, machine)
     host.online, host.is_torpid, host.is_lost = True, False, False
     _take_health(cluster, host, inventory.health)
     chores_before = [chore for chore in cluster.chores.values() if name in chore.active]
@@ -93,13 +91,20 @@ def on_pod_host(cluster: Cluster, machine: Machine, health: Health) -> None:
     """A node of Kubernetes is there, as it was or otherwise."""
     host = cluster.hosts.named.get(machine.name)
     if host is None or host.node.machine != machine or host.node.is_removed:
-        host = cluster.hosts.put(Node(machine, host.node.drain if host else None))
+        host = _put(cluster, machine)
         cluster.leaving.discard(machine.name)
-        cluster.record_node(machine.name, host.node)
-        cluster.follow_nodes()
     if not host.online or host.health != health:
         host.online, host.is_lost = True, False
         on_health(cluster, machine.name, health)
+
+
+def _put(cluster: Cluster, machine: Machine) -> Host:
+    """A drain outlasts a change of hardware."""
+    old = cluster.hosts.named.get(machine.name)
+    host = cluster.hosts.put(Node(machine, old.node.drain if old else None))
+    cluster.record_node(machine.name, host.node)
+    cluster.follow_nodes()
+    return host
 
 
 def jobs_on(cluster: Cluster, host: Host) -> list[Job]:

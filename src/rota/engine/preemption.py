@@ -15,7 +15,7 @@ from rota.engine.scheduling.line import Ticket
 from rota.engine.scheduling.shape import Memo
 from rota.engine.scheduling.vectors import fits
 from rota.engine.victims import Search
-from rota.model.config import PreemptMode, QueueConfig
+from rota.model.config import PreemptMode
 from rota.model.job import Job, Preemption, Promise, State
 from rota.model.messages import Signal
 from rota.model.units import format_duration
@@ -72,16 +72,13 @@ def _outranks(cluster: Cluster, one: Standing, other: Standing) -> bool:
 
 
 def _grace_s(cluster: Cluster, standing: Standing) -> int:
-    return (
-        standing.qos.grace_s
-        or (cluster.config.queues.get(standing.queue) or QueueConfig()).grace_time
-    )
+    return standing.qos.grace_s or cluster.config.queue(standing.queue).grace_time
 
 
 def _give_notice(cluster: Cluster, job: Job) -> None:
     assert job.run
     standing = cluster.ledger.running[job.id]
-    queue = cluster.config.queues.get(job.run.queue) or QueueConfig()
+    queue = cluster.config.queue(job.run.queue)
     grace_s, mode = _grace_s(cluster, standing), standing.qos.preempt_mode or queue.preempt_mode
     requeues = mode is PreemptMode.REQUEUE and job.spec.can_rerun
     job.run.preemption = Preemption(cluster.now, cluster.now + grace_s, requeues)

@@ -58,7 +58,7 @@ class Queues:
         states: Mapping[str, QueueState],
         reservations: Mapping[str, Reservation],
     ) -> None:
-        self._configs, self._hosts, self._ledger = config.queues, hosts, ledger
+        self._config, self._hosts, self._ledger = config, hosts, ledger
         self._reservations = reservations
         self.states = {name: states.get(name, QueueState()) for name in config.queues}
         self.nodes = Memo(self._nodes)
@@ -104,9 +104,9 @@ class Queues:
         return {kind: count for kind, count in counts if count}
 
     def _nodes(self, queue: str) -> NodeSet:
-        if queue not in self._configs:
+        if queue not in self._config.queues:
             return 0
-        names = self._configs[queue].nodes
+        names = self._config.queues[queue].nodes
         hosts = self._hosts
         kind = hosts.for_pods if queue == pods.QUEUE else ~hosts.for_pods
         # Other queues have nodes of Kubernetes only by naming them.
@@ -121,7 +121,7 @@ class Queues:
         barred: NodeSet,
         bounds: Bounds,
     ) -> Terms:
-        config = self._configs.get(queue, QueueConfig())
+        config = self._config.queue(queue)
         is_pod = request.pod is not None and request.pod.millicpus is not None
         # A pod runs as it was written, so it gets no defaults, and only its own deadline ends it.
         request = request if is_pod else _with_defaults(request, config)
@@ -174,7 +174,7 @@ class Queues:
                 request.constraint, lambda f: hosts.with_feature.get(f, 0)
             )
         kinds, licences = hosts.timeline.kinds, hosts.licence_needs(request.licences)
-        config = self._configs.get(queue, QueueConfig())
+        config = self._config.queue(queue)
         config = replace(config, max_nodes=None) if is_any_width else config
 
         def shape_on(nodes: NodeSet) -> Shape:
@@ -210,16 +210,15 @@ def _lifted(config: QueueConfig, flags: tuple[QosFlag, ...], keeps_time: bool) -
 
 
 def _with_defaults(request: Request, config: QueueConfig) -> Request:
-    has_gpus = request.gpus or request.gpus_per_node or request.gpus_per_task
     if (
-        has_gpus
+        request.has_gpus
         and config.default_cpus_per_gpu
         and not (request.cpus_per_gpu or request.cpus_per_task)
     ):
         request = replace(request, cpus_per_gpu=config.default_cpus_per_gpu)
     if (request.memory_mb, request.memory_per_cpu_mb, request.memory_per_gpu_mb) != (None,) * 3:
         return request
-    if has_gpus and config.default_mem_per_gpu:
+    if request.has_gpus and config.default_mem_per_gpu:
         return replace(request, memory_per_gpu_mb=int(config.default_mem_per_gpu))
     if config.default_mem_per_cpu:
         return replace(request, memory_per_cpu_mb=int(config.default_mem_per_cpu))

@@ -176,6 +176,10 @@ class Config(Section, frozen=True):
     def default_queue(self) -> str:
         return next((name for name, queue in self.queues.items() if queue.default), "main")
 
+    def queue(self, name: str) -> QueueConfig:
+        """A job can outlast its queue, which then has no settings."""
+        return self.queues.get(name) or QueueConfig()
+
 
 class Misplaced(Exception):
     """A fault in the value at a path of keys."""

@@ -5,6 +5,7 @@ from collections.abc import Container
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rota.model.errors import Code, Refused
 
@@ -58,6 +59,10 @@ class Dependency(Struct, omit_defaults=True, gc=False):
     def met_at(self) -> float:
         times = (c.met_at for c in self.conditions if c.verdict is Verdict.MET)
         return (min if self.any_suffices else max)(times, default=0.0)
+
+    def copy(self) -> "Dependency":
+        """Each record keeps verdicts of its own."""
+        return replace(self, conditions=[replace(c) for c in self.conditions])
 
     def spell(self, arrays: Container[int] = ()) -> str:
         """The conditions that are not yet met."""

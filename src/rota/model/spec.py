@@ -33,6 +33,10 @@ class Request(Value, frozen=True, cache_hash=True):
     reservation: str | None = None
     pod: PodRequest | None = None  # if it runs on Kubernetes
 
+    @property
+    def has_gpus(self) -> bool:
+        return bool(self.gpus or self.gpus_per_node or self.gpus_per_task)
+
 
 class Context(Value, frozen=True):
     """What a process inherits from its submitter. Stored once, however many jobs share it."""

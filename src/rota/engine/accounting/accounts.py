@@ -18,6 +18,11 @@ BUILT_IN = (
 _ROOTS_OWN = ScopeId("", ROOT, ROOT)
 
 
+def heritable(limits: Limits) -> Limits:
+    """A group limit is shared by all beneath an account. Each of them gets the others whole."""
+    return {key: value for key, value in limits.items() if RULES[key].per is not Per.GROUP}
+
+
 class Accounts:
     def __init__(self, config: AccountingConfig, records: Iterable[Association | Qos]) -> None:
         self._config = config
@@ -90,9 +95,7 @@ class Accounts:
         """Its own, and those that it inherits."""
         limits: Limits = {}
         for link in self.lineage(association):
-            limits = {
-                k: v for k, v in link.limits.items() if RULES[k].per is not Per.GROUP
-            } | limits
+            limits = heritable(link.limits) | limits
         return limits | association.limits
 
     def allowed_qos(self, association: Association) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from rota.engine.hosts import Hosts
 from rota.engine.scheduling.shape import Memo
 from rota.engine.scheduling.vectors import NodeKind
 from rota.model.accounts import Association, Qos, QosFlag, ScopeId, Spent
-from rota.model.config import Config, QueueConfig
+from rota.model.config import Config
 from rota.model.job import Job, Share
 from rota.model.limits import Span
 from rota.model.spec import Spec
@@ -58,7 +58,7 @@ class Standing:
         user, account, qos, queues = self.party
         self.lineage = tuple(accounts.lineage(accounts.association(user, account, self.queue)))
         self.account, self.qos = self.lineage[0].account, accounts.qos_of(self.lineage[0], qos)
-        named = (config.queues.get(queue, QueueConfig()).qos for queue in queues)
+        named = (config.queue(queue).qos for queue in queues)
         of_queues = [accounts.qos[name] for name in named if name in accounts.qos]
         order = -1 if QosFlag.OVER_QUEUE_QOS in self.qos.flags else 1
         both = list({each.name: each for each in [*of_queues, self.qos][::order]}.values())

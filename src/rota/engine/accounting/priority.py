@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rota.engine.accounting.ledger import Ledger, Standing
 from rota.engine.queues import Queues
 from rota.model.accounts import Association, ScopeId
-from rota.model.config import Config, QueueConfig
+from rota.model.config import Config
 from rota.model.job import Job
 
 # The fair-share factor falls from 1 to 0 over this many doublings of use for each share.
@@ -72,7 +72,7 @@ class Priorities:
 
     def _of_standing(self, standing: Standing, now: float) -> tuple[float, float, float]:
         weights, (top_queue, top_qos) = self.weights, self._tops
-        queue = self._config.queues.get(standing.queue) or QueueConfig()
+        queue = self._config.queue(standing.queue)
         return (
             weights.fair_share and weights.fair_share * self.fair_share(standing.lineage, now),
             weights.queue * queue.priority / top_queue,

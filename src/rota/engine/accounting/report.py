@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from rota.engine.accounting.accounts import heritable
 from rota.engine.accounting.caps import used
 from rota.engine.accounting.ledger import Ledger
 from rota.model.accounts import Association, ScopeId
-from rota.model.limits import LIMITS, RESOURCES, RULES, Limits, Per, Rule
+from rota.model.limits import LIMITS, RESOURCES, RULES, Limits, Rule
 
 # These are shown whether or not they are set.
 _ALWAYS = {
@@ -125,7 +126,7 @@ def sections(ledger: Ledger, now: float, users: Collection[str] | None = None) -
     for scope, account in sorted(accounts.associations.items()):
         if not scope.user and (shown is None or scope in shown):
             inherited, users_rows = accounts.limits_of(account), []
-            passed_on = {k: v for k, v in inherited.items() if RULES[k].per is not Per.GROUP}
+            passed_on = heritable(inherited)
             for member in sorted(by_account[scope.account], key=lambda member: member.id):
                 limits = passed_on | member.limits
                 row = gauges(
