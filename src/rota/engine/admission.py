@@ -251,7 +251,7 @@ def _refusal(
         return refuse(Breach("", shortfall(cluster, spec, terms.shapes[0], queue)))
     breach = terms.breach
     if standing.caps and not breach:
-        counted = ledger.standing(was, *was.queues) if was else None
-        breach = gate.too_many(standing, tasks, cluster.now, counted)
+        counted_in = ledger.standing(was, *was.queues) if was else None
+        breach = gate.too_many(standing, tasks, cluster.now, counted_in)
         breach = breach or gate.breach(standing, terms, cluster.now)
     return breach and refuse(breach)

@@ -30,7 +30,7 @@ def begin_for_job(cluster: Cluster, kind: ChoreKind, job: Job, run: Run) -> None
         end_on(cluster, chore, node, "never started, since the node is lost")
 
 
-def check_health(cluster: Cluster) -> None:
+def _check_health(cluster: Cluster) -> None:
     config = cluster.config.health_check
     if not config.command or cluster.now < cluster.next_health_check_at:
         return
@@ -112,7 +112,7 @@ def kill(cluster: Cluster, chore: Chore, node: str, signal: int | None) -> None:
 
 def pass_time(cluster: Cluster) -> list[Chore]:
     """Returns the chores that were given up."""
-    check_health(cluster)
+    _check_health(cluster)
     given_up = []
     for chore in list(cluster.chores.values()):
         if cluster.now >= _give_up_at(cluster, chore):

@@ -14,6 +14,8 @@ from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
 from rota.model.job import ACTIVE, LIVE, Job, State
 
+_REQUIRED_SUCCESS = {Kind.AFTER_OK: True, Kind.AFTER_CORRESPONDING: True, Kind.AFTER_NOT_OK: False}
+
 
 class Progress(NamedTuple):
     started_at: float | None  # or was cancelled
@@ -140,9 +142,6 @@ def _verdict(cluster: Cluster, job: Job, condition: Condition) -> tuple[Verdict,
         return Verdict.WAITING, 0.0
     required = _REQUIRED_SUCCESS.get(condition.kind, progress.succeeded)
     return Verdict.MET if progress.succeeded == required else Verdict.NEVER, 0.0
-
-
-_REQUIRED_SUCCESS = {Kind.AFTER_OK: True, Kind.AFTER_CORRESPONDING: True, Kind.AFTER_NOT_OK: False}
 
 
 def _progress(cluster: Cluster, job_id: int, task: int | None) -> Progress | None:

@@ -117,10 +117,12 @@ class Hosts:
             host.index, node_kind(machine.cpus, machine.memory_mb, gpu_types, machine.extras)
         )
         # A new set of devices changes the lanes that the node's claims are written in.
-        for job, share in host.shares.items():
-            end, amounts = self.timeline.claims[job]
-            self.timeline.release(job)
-            self.timeline.claim(job, Claim(end, amounts | {host.index: self._vector(host, share)}))
+        for owner, share in host.shares.items():
+            end, amounts = self.timeline.claims[owner]
+            self.timeline.release(owner)
+            self.timeline.claim(
+                owner, Claim(end, amounts | {host.index: self._vector(host, share)})
+            )
         self.refresh(host)
         return host
 
@@ -174,19 +176,19 @@ class Hosts:
     def licence_needs(self, licences: Licences) -> dict[int, Vector]:
         return {self.licences[name]: vector(0, count) for name, count in licences}
 
-    def book(self, job: Owner, shares: Iterable[Share], licences: Licences, end: float) -> None:
+    def book(self, owner: Owner, shares: Iterable[Share], licences: Licences, end: float) -> None:
         amounts = self.licence_needs(licences) if licences else {}
         for share in shares:
             host = self.named[share.node]
-            host.shares[job] = share
+            host.shares[owner] = share
             amounts[host.index] = self._vector(host, share)
-        self.timeline.claim(job, Claim(end, amounts))
+        self.timeline.claim(owner, Claim(end, amounts))
 
-    def release(self, job: Owner, shares: Iterable[Share]) -> None:
-        self.timeline.release(job)
+    def release(self, owner: Owner, shares: Iterable[Share]) -> None:
+        self.timeline.release(owner)
         for share in shares:
             host = self.named[share.node]
-            del host.shares[job]
+            del host.shares[owner]
             if host.health.foreign_gpus:
                 self.refresh(host)
 

@@ -61,10 +61,8 @@ def _taken(cluster: Cluster, reservation: Reservation) -> tuple[NodeSet, NodeSet
     """The nodes that other reservations have meanwhile, and those that other jobs may."""
     reserved = busy = 0
     for other in () if reservation.rank else cluster.reservations.values():
-        if (
-            other.name != reservation.name
-            and other.start < reservation.end > reservation.start < other.end
-        ):
+        overlaps = other.start < reservation.end and reservation.start < other.end
+        if overlaps and other.name != reservation.name:
             reserved |= cluster.hosts.select(other.nodes)
     for job_id in () if "IGNORE_JOBS" in reservation.flags else cluster.ledger.running:
         job = cluster.jobs[job_id]

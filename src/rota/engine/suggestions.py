@@ -108,7 +108,7 @@ def try_out(
 
 
 def _alternatives(cluster: Cluster, spec: Spec) -> Iterator[Variant]:
-    for queue in cluster.queues.states.keys() - set(spec.queues):
+    for queue in (name for name in cluster.queues.states if name not in spec.queues):
         # A queue that would cut the job's time short is offered only with that spelled out.
         before, after = (
             cluster.queues.terms(spec, q).time_limit_s for q in (spec.queues[0], queue)

@@ -127,8 +127,6 @@ def _within(cluster: Cluster, shape: Shape, held: Share) -> Share | None:
     is_smaller = (
         share.cpus <= held.cpus and share.memory_mb <= held.memory_mb and len(gpus) >= demand.gpus
     )
-    return (
-        share
-        if is_smaller and not Counter(dict(share.extras)) - Counter(dict(held.extras))
-        else None
-    )
+    if not is_smaller or Counter(dict(share.extras)) - Counter(dict(held.extras)):
+        return None
+    return share

@@ -206,12 +206,10 @@ class Waiting:
 
     def priority(self, job: Job, queue: str, now: float) -> int:
         """As the order has it, which is quicker to tell than the sum of its parts."""
-        lead = self._lead(self._ledger.standing(job.spec, queue), job.is_pinned, now)
-        return (
-            job.priority
-            if job.is_pinned
-            else self.priorities.from_rank(self.priorities.rank(job, queue) - lead, now)
-        )
+        if job.is_pinned:
+            return job.priority
+        lead = self._lead(self._ledger.standing(job.spec, queue), False, now)
+        return self.priorities.from_rank(self.priorities.rank(job, queue) - lead, now)
 
     def _lead(self, standing: Standing, is_pinned: bool, now: float) -> float:
         """That of the standing's lots if it has any, so that all its jobs keep their order."""
@@ -226,7 +224,7 @@ class Waiting:
             return max(0, min(tasks, throttle - self._cluster.families[job.array_id].active))
         return tasks
 
-    def breach(self, job: Job, queue: str, terms: Terms) -> Breach | None:
+    def _breach(self, job: Job, queue: str, terms: Terms) -> Breach | None:
         standing = self._ledger.standing(job.spec, queue)
         return terms.breach or (
             gate.breach(standing, terms, self.backlog.now)
@@ -254,7 +252,7 @@ class Waiting:
     def _shapes(self, job: Job, queue: str, terms: Terms) -> tuple[Shape, ...]:
         queues = {standing.queue for standing, _ in terms.members} if terms.members else (queue,)
         is_open = all((state := self._queues.states.get(q)) and state.started for q in queues)
-        return terms.shapes if is_open and not self.breach(job, queue, terms) else ()
+        return terms.shapes if is_open and not self._breach(job, queue, terms) else ()
 
     def _feed(self, lot: Lot, place: Place, is_trial: bool) -> Iterable[Ticket]:
         rank, arrival, job_id, first_choice = place

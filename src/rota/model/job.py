@@ -66,7 +66,7 @@ class Share(Value, frozen=True):
 
     node: str
     tasks: int = 1
-    cpus: int | float = 1  # Only a pod has a fraction, and the last two.
+    cpus: int | float = 1  # Only a pod has a fraction, or extras and ports.
     memory_mb: int = 0
     gpus: tuple[int, ...] = ()
     extras: Amounts = ()
@@ -122,7 +122,7 @@ class Job(Record):
     hold: str | None = None  # Slurm's word for who holds it
     dependency: Dependency | None = None
     leader: int | None = None  # of the jobs that it must start with, whose ids follow on from that
-    has_yielded: bool = False  # a placeholder that it could not use
+    has_yielded: bool = False  # It has made its gang give up a placeholder that it cannot use.
     array_id: int | None = None
     task: int | None = None
     indexes: Indexes | None = None

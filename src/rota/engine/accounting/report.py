@@ -140,10 +140,7 @@ def sections(ledger: Ledger, now: float, users: Collection[str] | None = None) -
 def per_job(limits: Limits) -> Gauges:
     """The limits on one job, against which there is no standing use."""
     found: Gauges = {}
-    for rule in (
-        (rule for rule in RULES.values() if rule.is_per_job and rule.key in limits)
-        if limits
-        else ()
-    ):
-        found.setdefault(rule.name, []).append(Gauge(rule, limits[rule.key], 0))
+    for rule in RULES.values() if limits else ():
+        if rule.is_per_job and rule.key in limits:
+            found.setdefault(rule.name, []).append(Gauge(rule, limits[rule.key], 0))
     return found

@@ -132,9 +132,8 @@ class Pass:
         timeline = scheduler.timeline
         self.scheduler, self.version, self.plan = scheduler, timeline.version, Plan(timeline, now)
         self.reserved_to: Ticket | None = None
-        self.depends_on: Ticket | None = (
-            None  # Taking out this or an earlier one changes the outcome.
-        )
+        # Taking out this or an earlier one changes the outcome.
+        self.depends_on: Ticket | None = None
         self.candidates: list[Ticket] = []
         self._allowance: dict[str, int] = {}  # the reservations that each queue has left
         self._misfits: dict[Shape, float] = {}  # the shortest duration that did not fit
