@@ -7,14 +7,14 @@ have recalled any finished jobs that the conditions name.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from rota.engine import crews, lifecycle
 from rota.engine.cluster import Cluster
 from rota.model.dependency import Condition, Dependency, Kind, Verdict
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
 from rota.model.job import ACTIVE, LIVE, Job, State
+
+_REQUIRED_SUCCESS = {Kind.AFTER_OK: True, Kind.AFTER_CORRESPONDING: True, Kind.AFTER_NOT_OK: False}
 
 
 class Progress(NamedTuple):
@@ -53,9 +53,7 @@ def check(cluster: Cluster, dependency: Dependency | None, job: Job | None = Non
 
 def attach(cluster: Cluster, job: Job, dependency: Dependency | None) -> None:
     cluster.withdraw(job)
-    job.dependency = dependency and replace(
-        dependency, conditions=[replace(c) for c in dependency.conditions]
-    )
+    job.dependency = dependency and dependency.copy()
     cluster.file(job)
     if dependency is None:
         return
@@ -144,9 +142,6 @@ def _verdict(cluster: Cluster, job: Job, condition: Condition) -> tuple[Verdict,
         return Verdict.WAITING, 0.0
     required = _REQUIRED_SUCCESS.get(condition.kind, progress.succeeded)
     return Verdict.MET if progress.succeeded == required else Verdict.NEVER, 0.0
-
-
-_REQUIRED_SUCCESS = {Kind.AFTER_OK: True, Kind.AFTER_CORRESPONDING: True, Kind.AFTER_NOT_OK: False}
 
 
 def _progress(cluster: Cluster, job_id: int, task: int | None) -> Progress | None:
