@@ -119,3 +119,13 @@ def test_bash_completes_commands_options_and_ids(cluster):
         try rota subm; try rota logs --fo; try rota cancel ""
     """
     assert cluster.ok("bash", "-c", script) == f"submit\n--follow\n{job}\n"
+
+
+def test_damaged_settings_are_named_with_a_way_forward(fresh):
+    fresh.up("--cpus=1")
+    assert "is for a host's token" in fresh.run("rota", "token", "--api", "--admin").stderr
+    fresh.ok("rota", "down")
+    (fresh.home / "up.json").write_text("{")
+    assert "up.json is damaged" in fresh.run("rota", "up").stderr
+    (fresh.home / "up.json").unlink()
+    fresh.up("--cpus=1")

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from rota.engine import chores, control, lifecycle, nodes
+from rota.engine import chores, control, lifecycle, membership, nodes
 from rota.model.chore import ChoreKind
 from rota.model.errors import Refused
 from rota.model.job import LIVE, Cause, Exit, State
@@ -92,8 +92,8 @@ def kill_housekeeping(world, rng):
 
 def repair(world, rng):
     with suppress(Refused):
-        world.do(nodes.invite, "token", Invitation(Role.COMPUTE, world.now + 1))
-        world.do(nodes.join, "token", "n3", "key")
+        world.do(membership.invite, "token", Invitation(Role.COMPUTE, world.now + 1))
+        world.do(membership.join, "token", "n3", "key")
     world.connect()
     world.do(nodes.set_drain, [*world.cluster.hosts.named], None)
 

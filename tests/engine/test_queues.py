@@ -2,7 +2,7 @@ import pytest
 
 from rota.engine import admission, control, forecast, nodes, reservations, turn
 from rota.engine.reasons import Reasons
-from rota.model.config import parse_config
+from rota.model.config_file import parse_config
 from rota.model.errors import Refused
 from rota.model.job import State
 from rota.model.node import Drain, Health

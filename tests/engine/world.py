@@ -10,7 +10,7 @@ from rota.engine.cluster import Cluster, Start, earliest_begin
 from rota.engine.hosts import Promised
 from rota.engine.reasons import Reasons
 from rota.model.chore import Chore
-from rota.model.config import parse_config
+from rota.model.config_file import parse_config
 from rota.model.dependency import parse_dependency
 from rota.model.gang import Group
 from rota.model.indexes import Indexes

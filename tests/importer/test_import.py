@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rota.importer import omissions
 from rota.importer.site import import_site
-from rota.model.config import parse_config
+from rota.model.config_file import parse_config
 from rota.model.errors import Refused
 from tests.slurm.helpers import variables
 

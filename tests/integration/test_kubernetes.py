@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 
 import pytest
@@ -330,7 +331,17 @@ echo "$1 $SECRET $SLURM_JOB_ID"; printf unfinished; exit 3
     assert "launch failed" in site.finish(missing)["detail"]
     numbers = site.read(f"slurm-{counter}.out").split()
     assert numbers == [str(n + 1) for n in range(len(numbers))]
-    eventually(lambda: not kube.pods("/api/v1/pods") and not kube.pods("/api/v1/secrets"))
+
+    # A leader in another home has no record of the pod, and must not empty its output.
+    moved = site.submit("trap exit TERM; echo begun; sleep 600 & wait", *image, **ana)
+    site.read(f"slurm-{moved}.out")
+    site.kill("controller")
+    shutil.rmtree(site.home / "kubernetes")
+    (site.work / f"slurm-{moved}.out").write_text("rotated away\n")
+    site.up()
+    eventually(lambda: site.read(f"slurm-{moved}.out") == "rotated away\nbegun\n")
+    site.ok("scancel", "-sKILL", moved, **ana)
+    eventually(lambda: not kube.pods("/api/v1/pods") and not kube.pods("/api/v1/secrets"), 60)
     assert "--container-image" in site.run("srun", "-pkubernetes", "true", **ana).stderr
 
     # The gang fills the node, so the kubelet would refuse a member beside its placeholder.

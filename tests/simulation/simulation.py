@@ -15,7 +15,8 @@ from msgspec.msgpack import encode
 
 from rota.engine import admission, control, nodes
 from rota.model.accounts import ScopeId
-from rota.model.config import Policy, parse_config
+from rota.model.config import Policy
+from rota.model.config_file import parse_config
 from rota.model.dependency import Verdict
 from rota.model.errors import Refused
 from rota.model.job import LIVE, State

@@ -132,7 +132,7 @@ def ask_controller(home: Path, *argv: str, timeout_s: float | None = _REPLY_S) -
     if wire.EXIT not in replies:
         raise ConnectionResetError(0, "the controller went away")
     if int(replies[wire.EXIT]):
-        said = replies[wire.ERR].decode().strip()
+        said = replies.get(wire.ERR, b"").decode().strip()
         raise Refused(said.partition("error: ")[2] or said)
     return b"".join(body for kind, body in received if kind == wire.OUT)
 

@@ -15,6 +15,7 @@ from rota.controller.service import Service
 from rota.controller.tunnels import FORWARDER
 from rota.model import hostlist
 from rota.model.messages import VERSION, Examine
+from rota.model.units import counted
 from rota.slurm.command import Arguments, Command
 from rota.wire.relay import Field
 
@@ -122,7 +123,7 @@ async def doctor(call: Call, args: Arguments) -> int:
         )
     else:
         checks = "clocks, versions" + ", uids and cgroups" * service.multi_user
-        call.say(f"No faults found in the {checks} of {len(examined)} connected hosts.")
+        call.say(f"No faults found in the {checks} of {counted(len(examined), 'connected host')}.")
     return int(bool(findings))
 
 

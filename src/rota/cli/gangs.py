@@ -10,7 +10,7 @@ from rota.cli.output import JSON, print_json, print_object, print_rows
 from rota.controller.call import Call
 from rota.engine import gangs
 from rota.engine.cluster import Cluster
-from rota.model.config import NAME
+from rota.model.config import NAME, NAME_RULE
 from rota.model.errors import Refused
 from rota.model.gang import Gang, GangState, Group
 from rota.model.job import ACTIVE, State
@@ -38,7 +38,7 @@ _SHAPE: dict[str, Callable[[str], dict[str, Any]]] = {
 
 def _name(text: str) -> str:
     if not NAME.fullmatch(text):
-        raise Refused(f"{text!r} is not a name", "use up to 64 letters, digits and `_.-`")
+        raise Refused(f"{text!r} is not a name", NAME_RULE)
     return text
 
 

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -15,6 +16,8 @@ from rota.controller.configuration import CONFIG
 from rota.controller.launch import COMMANDS_FOLDER
 from rota.model.errors import Refused
 from rota.wire.files import write_atomically
+
+T = TypeVar("T")
 
 AGENTS_SOCKET = "agents.sock"
 _SETTINGS, _MEMBERSHIP, _OWNER = "up.json", "membership.json", "host"
@@ -90,15 +93,20 @@ def exclusive(home: Path) -> Iterator[None]:
         raise Refused(f"{error.filename or home}: {error.strerror or error}") from None
 
 
+def _read(path: Path, kind: type[T], remedy: str) -> T | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind) if path.exists() else None
+    except msgspec.DecodeError as error:
+        raise Refused(f"{path} is damaged ({error})", f"delete it, and {remedy}") from None
+
+
 def read_settings(home: Path) -> Settings:
-    path = home / _SETTINGS
-    return msgspec.json.decode(path.read_bytes(), type=Settings) if path.exists() else Settings()
+    return _read(home / _SETTINGS, Settings, "give `rota up` its flags again") or Settings()
 
 
 def read_membership(home: Path) -> Membership | None:
     """None unless this host has joined another's cluster."""
-    path = home / _MEMBERSHIP
-    return msgspec.json.decode(path.read_bytes(), type=Membership) if path.exists() else None
+    return _read(home / _MEMBERSHIP, Membership, "run `rota join` again")
 
 
 def write_membership(home: Path, membership: Membership) -> None:

@@ -21,7 +21,7 @@ from rota.client.home import short_hostname
 from rota.controller.call import Call
 from rota.controller.configuration import STORE
 from rota.controller.gate import join_address, split_address
-from rota.engine import nodes
+from rota.engine.membership import invite
 from rota.model.errors import Refused
 from rota.model.membership import Invitation, Role, Token
 from rota.model.units import parse_duration
@@ -36,6 +36,8 @@ _KEY_FILE = "node.key"
 async def token(call: Call, args: Arguments) -> None:
     args.refuse_operands()
     if "api" in args:
+        if for_hosts := args.keys() & {"admin", "login", "address"}:
+            raise UsageError(f"--{min(for_hosts)} is for a host's token, and not for --api")
         return await api_token(call, args)
     if "revoke" in args:
         raise UsageError("--revoke goes with --api; `rota nodes remove` revokes a host")
@@ -50,7 +52,7 @@ async def token(call: Call, args: Arguments) -> None:
     public, secret = (key.decode() for key in zmq.curve_keypair())
     expires_at = time.time() + args.get("expires", _LIFETIME_S)
     role = Role.ADMIN if "admin" in args else Role.LOGIN if "login" in args else Role.COMPUTE
-    await call.change(partial(nodes.invite, key=public, invitation=Invitation(role, expires_at)))
+    await call.change(partial(invite, key=public, invitation=Invitation(role, expires_at)))
     text = str(Token(address, gate.public_key, secret, int(expires_at), standbys))
     if "json" in args:
         return print_object(call, {"token": text, "expires_at": expires_at})

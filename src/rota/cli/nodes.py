@@ -80,6 +80,8 @@ async def manage_nodes(call: Call, args: Arguments) -> None:
         await call.change(partial(nodes.remove, names=names))
         for name in names:
             call.service.agents.dismiss(name)
+        if "json" in args:
+            return await print_json(call, [{"name": name, "removed": True} for name in names])
         return call.say(f"Removed {hostlist.compress(names)}.")
     drain = Drain(reason, call.account.pw_name, time.time()) if reason else None
     await call.change(partial(nodes.set_drain, names=names, drain=drain))

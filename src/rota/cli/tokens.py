@@ -26,7 +26,7 @@ def _digest(token: str) -> str:
 
 
 async def api_token(call: Call, args: Arguments) -> None:
-    stored, now = await asyncio.to_thread(call.service.lookups.tokens), time.time()
+    stored, now = await asyncio.to_thread(call.service.history.tokens), time.time()
     changes: dict[str, ApiToken | None] = {k: None for k, t in stored.items() if t.expires_at < now}
     own = [key for key, token in stored.items() if token.uid == call.uid and key not in changes]
     answer: dict[str, object]
@@ -51,7 +51,7 @@ def with_token(commands: Callable[[], Mapping[str, Command]]) -> Command:
 
     async def run(call: Call, args: Arguments) -> int:
         text, *argv = args.operands or [""]
-        found = await asyncio.to_thread(call.service.lookups.tokens, _digest(text))
+        found = await asyncio.to_thread(call.service.history.tokens, _digest(text))
         token = found.get(_digest(text))
         if token is None or token.expires_at < time.time():
             raise Failure("the token is unknown, revoked or expired", status=os.EX_NOPERM)

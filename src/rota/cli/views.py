@@ -112,12 +112,12 @@ async def _page(listing: Listing, args: Arguments) -> object:
         report = await report_on(call, job.label, [job])
         row["cpu_efficiency"], row["gpu_percent"] = report["cpu_efficiency"], report["gpu_percent"]
         row["memory_used_bytes"] = report["memory_peak_bytes"]
-    stored = await asyncio.to_thread(service.lookups.usage, [job.id])
+    stored = await asyncio.to_thread(service.history.usage, [job.id])
     usage = track.usage if (track := service.meter.tracks.get(job.id)) else stored.get(job.id)
     history = usage.history if usage and job.run and usage.attempt == job.run.attempt else b""
     script: bytes | str = _PRIVATE if job.spec.is_batch else "It has no script."
     if facts.is_own and (digest := job.spec.program.script):
-        script = await asyncio.to_thread(service.lookups.blob_start, digest, MAX_SCRIPT_BYTES + 1)
+        script = await asyncio.to_thread(service.history.blob_start, digest, MAX_SCRIPT_BYTES + 1)
     submission = Submission(
         directory=facts.directory,
         submit_arguments=job.spec.submit_line if facts.is_own else None,
@@ -144,7 +144,7 @@ async def _history(listing: Listing, args: Arguments) -> object:
             return {"jobs": [], "total": 0}
         uid = named
     search = Search(uid, args.get("state"), args.get("array"), args.get("before"))
-    newest = call.service.lookups.newest_jobs
+    newest = call.service.history.newest_jobs
     jobs, total = await asyncio.to_thread(newest, search, args.get("offset", 0), args["limit"])
     return {"jobs": [describe(Facts(listing, job)) for job in call.visible(jobs)], "total": total}
 

@@ -22,7 +22,7 @@ from rota.client.home import place_of
 from rota.controller.gate import Gate
 from rota.controller.launch import Launcher
 from rota.controller.tunnels import FORWARDER, Tunnels
-from rota.engine import lifecycle, nodes
+from rota.engine import lifecycle, membership, nodes
 from rota.engine.cluster import Cluster, Effect, Start
 from rota.model import messages as m
 from rota.model.chore import Chore
@@ -192,7 +192,7 @@ class Agents:
         try:
             if not NAME.fullmatch(request.name) or len(request.key) != 40:
                 raise Refused(f"{request.name[:80]!r} is not a usable node name")
-            join = partial(nodes.join, token_key=token_key, name=request.name, key=request.key)
+            join = partial(membership.join, token_key=token_key, name=request.name, key=request.key)
             answer = m.Joined(role=await service.change(join), multi_user=service.multi_user)
         except Refused as refusal:
             answer = m.Joined(str(refusal))

@@ -83,7 +83,7 @@ async def attend(call: Call, steps: Sequence[Step], program: Program) -> None:
 
 
 def _has_ended(step: Step, cluster: Cluster) -> bool:
-    return _current(cluster, step) is None
+    return cluster.live_step(step.id) is None
 
 
 def require_own(call: Call, job_id: int) -> None:
@@ -103,13 +103,8 @@ def _readers(shares: Sequence[Share], program: Program) -> list[int]:
     return positions
 
 
-def _current(cluster: Cluster, step: Step) -> Step | None:
-    live = cluster.steps.get(step.id.job, {}).get(step.id.number)
-    return live if live and live.id == step.id else None
-
-
 def _forward(step: Step, number: int, cluster: Cluster) -> None:
-    live = _current(cluster, step)
+    live = cluster.live_step(step.id)
     # When a job is stopped, its srun gets SIGTERM too; the tasks need it only once.
     if live and not (live.stopping and number == signal.SIGTERM):
         control.signal_step(cluster, live, number)

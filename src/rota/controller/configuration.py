@@ -6,7 +6,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from rota.model.config import MAX_BYTES, Config, parse_config
+from rota.model.config import Config
+from rota.model.config_file import MAX_BYTES, parse_config
 from rota.model.errors import Refused
 from rota.store.database import Location
 

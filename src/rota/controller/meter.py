@@ -85,11 +85,11 @@ class Meter:
         runs = {job.id: job.run for job in service.cluster.jobs.values() if job.state in ACTIVE}
         self.tracks = {
             job_id: Track(usage)
-            for job_id, usage in service.lookups.usage(runs).items()
+            for job_id, usage in service.history.usage(runs).items()
             if (run := runs[job_id]) and run.attempt == usage.attempt
         }
         with_steps = [job_id for job_id, run in runs.items() if run and run.steps_started]
-        for steps in service.lookups.steps(with_steps).values():
+        for steps in service.history.steps(with_steps).values():
             for step in steps:
                 self._note_step(step)
 
@@ -117,8 +117,7 @@ class Meter:
         self._nodes[node] = time.monotonic(), Sample(sample.load, sample.free_bytes)
         by_job = defaultdict(list)
         for each in sample.steps:
-            step = cluster.steps.get(each.step.job, {}).get(each.step.number)
-            if step and step.id == each.step:
+            if step := cluster.live_step(each.step):
                 by_job[step.id.job].append(each)
         host = cluster.hosts.named.get(node)
         for owner, share in host.shares.items() if host else ():

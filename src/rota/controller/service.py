@@ -29,7 +29,6 @@ from rota.model.errors import Code, Refused
 from rota.model.hostlist import natural_order
 from rota.model.job import LIVE, Job, Step
 from rota.store.database import Deposed, StoreError
-from rota.store.history import History
 from rota.store.lookups import Lookups
 from rota.store.rows import Unstorable
 from rota.store.store import Store
@@ -67,14 +66,13 @@ class Service:
         self.allowances = Allowances()
         self._is_sealed = False
         self.attendants = Counter[bytes]()  # the keys of the sruns that are connected
-        self.store, self.history = store, History(store.location)
+        self.store, self.history = store, Lookups(store.location)
         self.generation = 0  # Counts changes to the state.
         self.cluster = self._load()
         self.launcher = Launcher(self.store, multi_user)
         self.agents = Agents(self, self.launcher)
         self.kubernetes: Bridge | None = None
         self.forecasts = Forecasts(self)
-        self.lookups = Lookups(store.location)
         self.meter = Meter(self)
         self._effort = _EFFORT_PER_TURN
         self._loop = asyncio.get_running_loop()

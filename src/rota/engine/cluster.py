@@ -299,6 +299,10 @@ class Cluster:
         job.task, job.indexes = (taken.first, None) if len(taken) == 1 else (None, taken)
         return job
 
+    def live_step(self, step_id: StepId) -> Step | None:
+        step = self.steps.get(step_id.job, {}).get(step_id.number)
+        return step if step and step.id == step_id else None
+
     def is_live(self, job_id: int) -> bool:
         """Whether the job, or any task of the array, has yet to finish."""
         if family := self.families.get(job_id):

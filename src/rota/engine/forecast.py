@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from rota.engine import lifecycle, turn
 from rota.engine.cluster import Cluster, earliest_begin
 from rota.engine.headroom import Headroom
+from rota.engine.memo import Memo
 from rota.engine.scheduling.plan import Plan
 from rota.engine.scheduling.scheduler import earliest_of
-from rota.engine.scheduling.shape import Memo
 from rota.engine.scheduling.timeline import FOREVER
 from rota.model.config import HealthCheckConfig, HookConfig, HousekeepingConfig, Policy
 from rota.model.dependency import Kind, Verdict

@@ -13,7 +13,7 @@ from rota.engine.accounting.caps import Cap
 from rota.engine.accounting.ledger import Standing
 from rota.engine.accounting.tally import Tally
 from rota.engine.cluster import Cluster
-from rota.engine.scheduling.shape import Memo
+from rota.engine.memo import Memo
 from rota.engine.scheduling.timeline import FOREVER
 from rota.model.job import Job
 from rota.model.limits import Span

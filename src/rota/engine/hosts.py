@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rota.engine.scheduling.shape import Memo
+from rota.engine.memo import Memo
 from rota.engine.scheduling.timeline import Claim, Timeline
 from rota.engine.scheduling.vectors import NodeSet, Vector, members, node_kind, vector
 from rota.model.config import Config, NodeConfig

@@ -7,7 +7,6 @@ from rota.engine.cluster import Cluster, Notice, Start
 from rota.engine.hosts import Host
 from rota.model.errors import Code, Refused
 from rota.model.job import Cause, Exit, Job, State, Step, StepId
-from rota.model.membership import Invitation, Member, Role
 from rota.model.messages import Inventory, Stop, Vacate
 from rota.model.node import Drain, Health, Machine, Node
 from rota.model.records import RESTORED
@@ -17,30 +16,6 @@ def host_named(cluster: Cluster, name: str) -> Host:
     if name not in cluster.hosts.named:
         raise Refused(f"there is no node named {name}", code=Code.UNKNOWN_NODE)
     return cluster.hosts.named[name]
-
-
-def invite(cluster: Cluster, key: str, invitation: Invitation) -> None:
-    cluster.require_admin("make a token")
-    for expired in [k for k, old in cluster.invitations.items() if old.expires_at < cluster.now]:
-        del cluster.invitations[expired]
-        cluster.output.changes.invitations[expired] = None
-    cluster.invitations[key] = cluster.output.changes.invitations[key] = invitation
-
-
-def join(cluster: Cluster, token_key: str, name: str, key: str) -> Role:
-    invitation = cluster.invitations.get(token_key)
-    if invitation is None or invitation.expires_at < cluster.now:
-        raise Refused("the token has expired", "`rota token` on the controller prints a new one")
-    member = Member(key, invitation.role)
-    if cluster.members.get(name) != member:
-        if name in cluster.members or name in cluster.hosts.named:
-            hint = f"choose another with --name, or run `rota nodes remove {name}` first"
-            raise Refused(f"the name {name} is taken", hint)
-        if key in cluster.member_names or key in cluster.invitations:
-            raise Refused("that key is in use")
-        cluster.members[name] = cluster.output.changes.members[name] = member
-        cluster.member_names[key] = name
-    return member.role
 
 
 def on_inventory(cluster: Cluster, inventory: Inventory) -> None:

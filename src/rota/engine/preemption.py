@@ -11,8 +11,8 @@ from rota.engine import lifecycle, starting
 from rota.engine.accounting.ledger import Standing
 from rota.engine.cluster import Cluster
 from rota.engine.hosts import Promised
+from rota.engine.memo import Memo
 from rota.engine.scheduling.line import Ticket
-from rota.engine.scheduling.shape import Memo
 from rota.engine.scheduling.vectors import fits
 from rota.engine.victims import Search
 from rota.model.config import PreemptMode

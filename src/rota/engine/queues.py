@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from rota.engine.accounting.caps import amount_of
 from rota.engine.accounting.ledger import Bounds, Ledger, Standing
 from rota.engine.hosts import Hosts
+from rota.engine.memo import Memo
 from rota.engine.scheduling.bundle import Bundle
-from rota.engine.scheduling.shape import Memo, Shape
+from rota.engine.scheduling.shape import Shape
 from rota.engine.scheduling.timeline import FOREVER, Closure
 from rota.engine.scheduling.vectors import NodeKind, NodeSet, vector
 from rota.model import constraint, pods

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from rota.engine import gate
 from rota.engine.accounting.ledger import Standing
 from rota.engine.cluster import Cluster, earliest_begin
+from rota.engine.memo import Memo
 from rota.engine.queues import Terms
-from rota.engine.scheduling.shape import Memo, Shape
+from rota.engine.scheduling.shape import Shape
 from rota.engine.scheduling.vectors import fits
 from rota.engine.shortfall import shortfall
 from rota.model import hostlist

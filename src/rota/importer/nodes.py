@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from rota.importer.draft import Draft, take, word
 from rota.importer.lines import Line
 from rota.model import hostlist
-from rota.model.config import NAME
+from rota.model.config import NAME, NAME_RULE
 from rota.model.errors import Refused
 from rota.slurm.values import listed, positive
 
@@ -49,7 +49,7 @@ def translate(draft: Draft, lines: list[Line], gres: list[Line]) -> dict[str, No
         sizes = {flag: take(line, key, positive) for key, flag in _SIZES.items() if key in line}
         features = [*take(line, "feature", listed), *take(line, "features", listed)]
         for feature in (feature for feature in features if not NAME.fullmatch(feature)):
-            draft.note(f"Feature={feature}", "a name has only letters, digits and `_.-`", owner)
+            draft.note(f"Feature={feature}", NAME_RULE, owner)
         features, types = [each for each in features if NAME.fullmatch(each)], set[str]()
         for item in take(line, "gres", listed):
             if gpu := _GPU.fullmatch(item.lower()):

@@ -11,7 +11,7 @@ from rota.importer.accounts import Accounts
 from rota.importer.draft import Draft
 from rota.importer.lines import Files, Line, Read, text_of
 from rota.importer.omissions import Omission, Weight
-from rota.model.config import parse_config
+from rota.model.config_file import parse_config
 from rota.model.errors import Refused
 
 _RECORDS = ("nodename", "partitionname", "nodeset", "downnodes")

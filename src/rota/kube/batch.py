@@ -1,7 +1,8 @@
 """One pod of a job from `sbatch --container-image`, from its making to its removal.
 
 A file for each pod says that it was made, and how far its log has been copied. So after a restart
-a pod is neither made twice nor logged twice.
+a pod is neither made twice nor logged twice. A controller in another home lacks that file, so it
+adopts the pod and adds its whole log again.
 """
 
 import asyncio
@@ -46,9 +47,8 @@ class BatchPod:
 
     def _current(self) -> tuple[Job, Step] | None:
         cluster = self._service.cluster
-        step = cluster.steps.get(self._step.job, {}).get(self._step.number)
-        is_live = step and step.id == self._step and self.node not in step.exits
-        return (cluster.jobs[step.id.job], step) if step and is_live else None
+        step = cluster.live_step(self._step)
+        return (cluster.jobs[step.id.job], step) if step and self.node not in step.exits else None
 
     async def run(self) -> None:
         if current := self._current():
@@ -70,7 +70,7 @@ class BatchPod:
         launch = self._service.launcher.prepare(
             self._service.cluster, self.node, Start(job, job.run, step)
         )
-        is_new = not self._record.exists()
+        is_new = not self._record.exists() and not await self._look()
         if is_new and step.stopping:
             return Exit(time.time(), cause=Cause.DECLINED)
         truncates = is_new and not launch.append and not self._position
@@ -78,6 +78,8 @@ class BatchPod:
             async with output_of(job, launch, truncates):
                 pass
             problem = is_new and await self._make(job, step, launch)
+            self._record.parent.mkdir(exist_ok=True)
+            self._record.touch()
         except OSError as error:
             problem = str(error)
         if problem:
@@ -103,8 +105,6 @@ class BatchPod:
             reply = await self._api.request("POST", path, body)
             if not reply.is_ok and not reply.says("AlreadyExists"):
                 return reply.problem
-        self._record.parent.mkdir(exist_ok=True)
-        self._record.touch()
         return ""
 
     async def _look(self) -> Pod | None:

@@ -53,8 +53,8 @@ async def report_on(call: Call, label: str, jobs: list[Job]) -> Report:
 
     def work_out() -> Report:
         ids = [job.id for job in started]
-        steps = service.lookups.steps(ids)
-        usages = service.lookups.usage(ids) | decode(frozen, type=dict[int, Usage])
+        steps = service.history.steps(ids)
+        usages = service.history.usage(ids) | decode(frozen, type=dict[int, Usage])
         runs = [outcome_of(j, steps[j.id], usages.get(j.id), live.get(j.id), now) for j in started]
         return _summary(label, jobs, runs, ceilings)
 

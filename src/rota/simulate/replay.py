@@ -5,9 +5,10 @@ from heapq import heappop, heappush
 from math import inf
 from typing import NamedTuple
 
+from rota.engine.memo import Memo
 from rota.engine.scheduling.line import Ticket
 from rota.engine.scheduling.scheduler import Scheduler
-from rota.engine.scheduling.shape import Memo, Shape
+from rota.engine.scheduling.shape import Shape
 from rota.engine.scheduling.timeline import FOREVER, Claim, Timeline
 from rota.engine.scheduling.vectors import node_kind, vector
 from rota.model.config import QueueConfig

@@ -55,8 +55,7 @@ async def follow(call: Call, args: Arguments, running: list[Step], program: Prog
 
 async def _end_stragglers(call: Call, running: list[Step], wait_s: int) -> None:
     def live(cluster: Cluster) -> list[Step]:
-        found = ((cluster.steps.get(s.id.job, {}).get(s.id.number), s.id) for s in running)
-        return [step for step, step_id in found if step and step.id == step_id]
+        return [step for each in running if (step := cluster.live_step(each.id))]
 
     def kill(cluster: Cluster) -> None:
         for step in live(cluster):

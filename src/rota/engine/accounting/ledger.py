@@ -10,7 +10,7 @@ from rota.engine.accounting.accounts import Accounts
 from rota.engine.accounting.caps import Cap
 from rota.engine.accounting.tally import Entry, Tally, pack
 from rota.engine.hosts import Hosts
-from rota.engine.scheduling.shape import Memo
+from rota.engine.memo import Memo
 from rota.engine.scheduling.vectors import NodeKind
 from rota.model.accounts import Association, Qos, QosFlag, ScopeId, Spent
 from rota.model.config import Config

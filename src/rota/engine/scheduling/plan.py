@@ -5,11 +5,12 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
+from rota.engine.memo import Memo
 from rota.engine.scheduling import bundle_plan
 from rota.engine.scheduling.bundle import Bundle, Layouts
 from rota.engine.scheduling.leftovers import Leftovers
 from rota.engine.scheduling.profile import Profile
-from rota.engine.scheduling.shape import Compact, Layout, Memo, Offer, Shape, spread
+from rota.engine.scheduling.shape import Compact, Layout, Offer, Shape, spread
 from rota.engine.scheduling.timeline import Timeline
 from rota.engine.scheduling.vectors import (
     CPU,

@@ -10,10 +10,11 @@ from itertools import islice
 from math import inf
 from typing import Any, Protocol
 
+from rota.engine.memo import Memo
 from rota.engine.scheduling.line import Line, Ticket
 from rota.engine.scheduling.plan import Placement, Plan
 from rota.engine.scheduling.responsive import Experience
-from rota.engine.scheduling.shape import Layout, Memo, Shape
+from rota.engine.scheduling.shape import Layout, Shape
 from rota.engine.scheduling.timeline import Timeline
 from rota.model.config import QueueConfig
 

@@ -3,8 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from rota.engine.memo import Memo
 from rota.engine.scheduling.vectors import (
     EMPTY_NODE,
     LEAST_CPUS,
@@ -26,20 +27,6 @@ Layout = dict[int, int]  # tasks on each node
 Offer = tuple[int, NodeSet]  # each of these nodes has room for this many tasks
 
 MAX_TASKS_PER_NODE = 4096
-
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-class Memo(dict[K, V]):
-    """A cache whose hits cost one dictionary look-up."""
-
-    def __init__(self, compute: Callable[[K], V]) -> None:
-        self._compute = compute
-
-    def __missing__(self, key: K) -> V:
-        value = self[key] = self._compute(key)
-        return value
 
 
 class Demand(NamedTuple):
