@@ -63,9 +63,16 @@ def rate(scheduler: Callable[[Kubernetes], AbstractContextManager[None]]) -> flo
         fill(kube)
         version = kube.ok("GET", "pods?limit=1")["metadata"]["resourceVersion"]
         with closing(kube.connect()) as connection, scheduler(kube):
-            path = f"pods?watch=1&resourceVersion={version}&fieldSelector=spec.nodeName!%3D"
-            changes = kube.ask(connection, "GET", path)
-            times = [time.perf_counter() for _ in range(PODS) if changes.readline()]
+            times = []
+            while len(times) < PODS:  # The server may end a watch at any time.
+                path = f"pods?watch=1&resourceVersion={version}&fieldSelector=spec.nodeName!%3D"
+                for line in kube.ask(connection, "GET", path):
+                    change = json.loads(line)
+                    assert change["type"] != "ERROR", change
+                    version = change["object"]["metadata"]["resourceVersion"]
+                    times += [time.perf_counter()] * (change["type"] == "ADDED")
+                    if len(times) == PODS:
+                        break
         used = Counter[str]()
         for each in kube.pods().values():
             cpu = each["spec"]["containers"][0]["resources"]["requests"]["cpu"]

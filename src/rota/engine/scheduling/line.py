@@ -1,8 +1,7 @@
 """The jobs that are ready in one queue, in order."""
 
+from bisect import bisect_left, bisect_right, insort
 from typing import Any, NamedTuple
-
-from sortedcontainers import SortedList
 
 from rota.engine.scheduling.shape import Shape
 from rota.model.config import Policy, QueueConfig
@@ -46,46 +45,39 @@ class Line:
         }[config.policy]
         self.is_responsive = config.policy is Policy.RESPONSIVE
         self.reservations = min(reservations, self.depth)
-        self.order: SortedList[Ticket] = SortedList()
-        self.heads: SortedList[Ticket] = SortedList()
-        self._alike: dict[tuple[Shape, float], SortedList[Ticket]] = {}
-        self._spare: SortedList[Ticket] | None = None  # Making one costs more than using it.
+        # All are sorted. A line is fed only to its depth, so plain lists are the quickest.
+        self.order: list[Ticket] = []
+        self.heads: list[Ticket] = []
+        self._alike: dict[tuple[Shape, float], list[Ticket]] = {}
 
     def add(self, ticket: Ticket) -> bool:
         """True if it is now the first of its kind."""
-        self.order.add(ticket)
-        alike = self._alike.get(key := (ticket.shape, ticket.duration_s))
-        if alike is None:
-            alike = self._alike[key] = SortedList() if self._spare is None else self._spare
-            self._spare = None
-        elif (head := alike[0]) < ticket:
-            alike.add(ticket)
+        insort(self.order, ticket)
+        insort(alike := self._alike.setdefault((ticket.shape, ticket.duration_s), []), ticket)
+        if alike[0] is not ticket:
             return False
-        else:
-            self.heads.remove(head)
-        alike.add(ticket)
-        self.heads.add(ticket)
+        if len(alike) > 1:
+            del self.heads[bisect_left(self.heads, alike[1])]
+        insort(self.heads, ticket)
         return True
 
     def remove(self, ticket: Ticket) -> Ticket | None:
         """Returns the ticket that takes over as the first of its kind, if one does."""
-        self.order.remove(ticket)
+        del self.order[bisect_left(self.order, ticket)]
         alike = self._alike[key := (ticket.shape, ticket.duration_s)]
-        if alike[0] is not ticket:
-            alike.remove(ticket)
+        del alike[position := bisect_left(alike, ticket)]
+        if position:
             return None
-        alike.remove(ticket)
-        self.heads.remove(ticket)
+        del self.heads[bisect_left(self.heads, ticket)]
         if not alike:
-            self._spare = self._alike.pop(key)
+            del self._alike[key]
             return None
-        self.heads.add(head := alike[0])
+        insort(self.heads, head := alike[0])
         return head
 
     def after(self, ticket: Ticket | None) -> Ticket | None:
-        if ticket is None:
-            return self.order[0] if self.order else None
-        return next(self.order.irange(ticket, inclusive=(False, True)), None)
+        position = bisect_right(self.order, ticket) if ticket else 0
+        return self.order[position] if position < len(self.order) else None
 
     def lets_pass(self, first: Ticket, later: Ticket, now: float) -> bool:
         """A job that was moved back has no reservation against its equals until its place comes."""

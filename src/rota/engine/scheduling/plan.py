@@ -42,8 +42,8 @@ class Plan:
     def __init__(self, timeline: Timeline, now: float, within: str | None = None) -> None:
         self.timeline, self.now, self._within = timeline, now, within
         # The jobs within an advance reservation have its nodes, and so a plan, to themselves.
-        self._inner = Memo[str | None, Plan](lambda name: Plan(timeline, now, name))
-        self._closures = timeline.closures_for(within)
+        self._inner: dict[str | None, Plan] = {}
+        self._closures = timeline.closures_for(within) if timeline.closures else []
         self.reserved: NodeSet = 0
         self.profiles: Memo[int, Profile] = Memo(self._profile)
         self._indexes: dict[object, Windows] = {}
@@ -56,7 +56,9 @@ class Plan:
 
     def of(self, shape: Shape) -> "Plan":
         within = shape.request.reservation
-        return self if within == self._within else self._inner[within]
+        if within != self._within and within not in self._inner:
+            self._inner[within] = Plan(self.timeline, self.now, within)
+        return self._inner.get(within, self)
 
     def _profile(self, node: int) -> Profile:
         profile = Profile(self.timeline, node, self.now)
