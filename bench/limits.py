@@ -1,6 +1,7 @@
 """What limits cost: the full report beside Slurm's, and the throughput of short jobs."""
 
 import os
+import random
 import subprocess
 import time
 from collections import defaultdict
@@ -41,12 +42,13 @@ def fill(commands: peers.Commands, jobs: int) -> None:
     commands.run(peers.ROTA, "down")
     store = Store(Path(commands.environment["ROTA_HOME"]) / "rota.db")
     cluster = Cluster(Config(), store.load(0), time.time())
+    rng = random.Random(jobs)
     for n in range(jobs):
         # The node is drained, so they all wait.
         request = Request(cpus_per_task=1 + n // USERS % 4)
-        user = f"u{n % USERS}"
+        user = int(USERS * rng.random() ** 2)  # Some have many more than others.
         admission.submit(
-            cluster, Spec("job", user, 9000 + n % USERS, 0, request, Program(script=b""))
+            cluster, Spec("job", f"u{user}", 9000 + user, 0, request, Program(script=b""))
         )
     store.commit(cluster.take_output().changes, {})
     store.close()
@@ -56,7 +58,7 @@ def fill(commands: peers.Commands, jobs: int) -> None:
 def report_ms(commands: peers.Commands) -> list[float]:
     argv = commands.argv("scontrol", "show", "assoc_mgr")
     assert commands.run("scontrol", "show", "assoc_mgr").count("u1999") >= 1
-    return [peers.time_ms(argv, commands.environment) for _ in range(15)]
+    return [peers.time_ms(argv, commands.environment) for _ in range(41)]
 
 
 def reports() -> None:

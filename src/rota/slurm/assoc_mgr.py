@@ -50,26 +50,33 @@ def _with_use(found: Gauges) -> list[str]:
 
 def _heading(limits: Limits, always: tuple[str, ...]) -> list[str]:
     found: Gauges = {name: [] for name in always}
-    for key, rule in RULES.items():
-        if key in limits and not rule.name.startswith("Grp"):
-            found.setdefault(rule.name, []).append(Gauge(rule, limits[key], 0))
+    for rule in [rule for key, rule in RULES.items() if key in limits]:
+        if not rule.name.startswith("Grp"):
+            found.setdefault(rule.name, []).append(Gauge(rule, limits[rule.key], 0))
     return _fields(found, with_use=False)
 
 
-def _lines(section: Section) -> Iterator[list[str]]:
+def _member(gauges: Gauges, limits: Limits) -> str:
+    own, used = report.per_job(limits), _with_use(gauges)
+    others = _fields({name: own[name] for name in own if name not in gauges}, with_use=False)
+    return " ".join([*used[: len(gauges)], *others, *used[len(gauges) :]])
+
+
+def _lines(section: Section, written: dict[object, tuple[Gauges, str]]) -> Iterator[str]:
+    """`written` has the text of gauges that members share, and keeps their ids in use."""
     scope = section.scope
     if scope.qos:
-        yield [f"QOS={scope.qos}", *_heading(section.limits, _QOS_HEADING)]
+        yield " ".join([f"QOS={scope.qos}", *_heading(section.limits, _QOS_HEADING)])
     else:
-        yield [f"Account={scope.account}", *_heading(section.limits, ("MaxWall",))]
-    yield ["  ", *_with_use(section.group)]
+        yield " ".join([f"Account={scope.account}", *_heading(section.limits, ("MaxWall",))])
+    yield " ".join(["  ", *_with_use(section.group)])
     for member, limits, gauges in section.members:
-        who = [f"User={member.user}" if member.user else f"Account={member.account}"]
-        who += [f"Partition={member.queue}"] * bool(member.queue)
-        own = {} if scope.qos else report.per_job(limits)
-        others = _fields({name: own[name] for name in own if name not in gauges}, with_use=False)
-        used = _with_use(gauges)
-        yield ["  ", *who, *used[: len(gauges)], *others, *used[len(gauges) :]]
+        key = (id(gauges),) if scope.qos else (id(gauges), *limits.items())
+        if (known := written.get(key)) is None:
+            known = written[key] = gauges, _member(gauges, {} if scope.qos else limits)
+        who = f"User={member.user}" if member.user else f"Account={member.account}"
+        queue = f" Partition={member.queue}" if member.queue else ""
+        yield f"   {who}{queue} {known[1]}"
 
 
 async def show_assoc_mgr(call: Call, args: Arguments, _text: str) -> None:
@@ -80,6 +87,7 @@ async def show_assoc_mgr(call: Call, args: Arguments, _text: str) -> None:
             raise args.command.error(f"assoc_mgr cannot select by {key!r}; it takes users=NAME")
         users = [*(users or ()), *listed(names)]
     lines: dict[bool, list[str]] = {True: ["QOS Records"], False: ["", "Association Records"]}
+    written: dict[object, tuple[Gauges, str]] = {}
     for section in sections(call, users):
-        lines[bool(section.scope.qos)] += map(" ".join, _lines(section))
+        lines[bool(section.scope.qos)] += _lines(section, written)
     await print_lines(call, (printable(line) + "\n" for line in lines[True] + lines[False]))

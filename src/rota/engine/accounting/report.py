@@ -13,12 +13,13 @@ from rota.model.limits import LIMITS, RESOURCES, RULES, Limits, Rule
 # These are shown whether or not they are set.
 _ALWAYS = {
     "GrpJobs", "GrpSubmitJobs", "GrpTRES", "MaxJobsPU", "MaxSubmitJobsPU", "MaxTRESPU",
-    "MaxJobs", "MaxSubmitJobs",
+    "MaxJobs", "MaxSubmitJobs", "MaxTRES",
 }  # fmt: skip
 _PER_USER = ("MaxJobsPU", "MaxSubmitJobsPU", "MaxTRESPU")
 _PER_ACCOUNT = ("MaxJobsPA", "MaxSubmitJobsPA", "MaxTRESPA")
 _PER_GROUP = ("GrpJobs", "GrpSubmitJobs", "GrpTRES", "GrpTRESMins", "GrpTRESRunMins", "GrpWall")
-_PER_MEMBER = ("MaxJobs", "MaxSubmitJobs")
+_PER_MEMBER = ("MaxJobs", "MaxSubmitJobs", "MaxTRES")
+_GROUP_KEYS = {key for key, rule in RULES.items() if rule.name in _PER_GROUP}
 _RULES_OF = {
     name: [RULES[name]] if limit.counts else [RULES[f"{name}:{each}"] for each in RESOURCES]
     for name, limit in LIMITS.items()
@@ -54,8 +55,9 @@ def members(ledger: Ledger, now: float | None = None) -> Iterator[Association]:
     for own in accounts.of_user.values():
         yield from own.values()
     for scope, tally in ledger.tallies.items():
-        is_blank = scope.user and not scope.qos and scope not in accounts.associations
-        is_used = is_blank and (not tally.is_idle or (now and tally.usage(now, 0)))
+        if scope.qos or scope in accounts.associations or not scope.user:
+            continue
+        is_used = not tally.is_idle or (now and tally.usage(now, 0))
         if is_used and accounts.account(scope.account):
             yield Association(scope.account, scope.user)
 
@@ -84,6 +86,15 @@ def sections(ledger: Ledger, now: float, users: Collection[str] | None = None) -
     """Every QOS and then every account, or only what concerns these users."""
     accounts, shown = ledger.accounts, None if users is None else scopes_of(ledger, users)
 
+    alike: dict[object, Gauges] = {}
+
+    def shared(scope: ScopeId, limits: Limits, names: tuple[str, ...]) -> Gauges:
+        """For limits on what is held. Most users are like many others, and get the same object."""
+        key = names, ledger.tallies[scope].holding, *limits.items()
+        if (found := alike.get(key)) is None:
+            found = alike[key] = gauges(scope, limits, names)
+        return found
+
     def gauges(
         scope: ScopeId, limits: Limits, names: Collection[str], always: Collection[str] = _ALWAYS
     ) -> Gauges:
@@ -100,40 +111,35 @@ def sections(ledger: Ledger, now: float, users: Collection[str] | None = None) -
         return found
 
     parts: defaultdict[str, list[ScopeId]] = defaultdict(list)
-    for scope in shown or [scope for scope, tally in ledger.tallies.items() if not tally.is_idle]:
+    for scope in shown or [s for s, tally in ledger.tallies.items() if s.qos and not tally.is_idle]:
         if scope.qos and (scope.user or scope.account):
             parts[scope.qos].append(scope)
     for name, qos in sorted(accounts.qos.items()):
         if shown is None or qos.id in shown:
-            rows = (
-                (
-                    part,
-                    qos.limits,
-                    gauges(part, qos.limits, _PER_USER if part.user else _PER_ACCOUNT),
-                )
+            rows = [
+                (part, qos.limits, row)
                 for part in sorted(parts[name])
-            )
-            group = gauges(qos.id, qos.limits, _PER_GROUP)
-            yield Section(qos.id, qos.limits, group, [row for row in rows if row[2]])
+                if (row := shared(part, qos.limits, _PER_USER if part.user else _PER_ACCOUNT))
+            ]
+            yield Section(qos.id, qos.limits, gauges(qos.id, qos.limits, _PER_GROUP), rows)
 
     by_account = defaultdict(list)
     blanks = (
         accounts.association(user, None) for user in users or () if user not in accounts.of_user
     )
-    for member in {each.id: each for each in (*members(ledger), *blanks)}.values():
-        if shown is None or member.id in shown:
-            by_account[member.account].append(member)
-    for scope, account in sorted(accounts.associations.items()):
-        if not scope.user and (shown is None or scope in shown):
+    for who, member in {each.id: each for each in (*members(ledger), *blanks)}.items():
+        if shown is None or who in shown:
+            by_account[member.account].append((who, member.limits))
+    for scope in sorted([scope for scope in accounts.associations if not scope.user]):
+        if shown is None or scope in shown:
+            account = accounts.associations[scope]
             inherited, users_rows = accounts.limits_of(account), []
             passed_on = heritable(inherited)
-            for member in sorted(by_account[scope.account], key=lambda member: member.id):
-                limits = passed_on | member.limits
-                row = gauges(
-                    member.id, limits, (*_PER_MEMBER, "MaxTRES"), (*_PER_MEMBER, "MaxTRES")
-                )
-                row |= gauges(member.id, member.limits, _PER_GROUP, ()) if member.limits else {}
-                users_rows.append((member.id, member.limits, row))
+            for who, own in sorted(by_account[scope.account]):
+                row = shared(who, passed_on | own, _PER_MEMBER)
+                if not _GROUP_KEYS.isdisjoint(own):
+                    row = row | gauges(who, own, _PER_GROUP, ())
+                users_rows.append((who, own, row))
             yield Section(scope, inherited, gauges(scope, account.limits, _PER_GROUP), users_rows)
 
 

@@ -106,6 +106,11 @@ class Tally:
     def is_idle(self) -> bool:
         return not self._held
 
+    @property
+    def holding(self) -> tuple[int, int]:
+        """Equal for tallies that hold the same."""
+        return self._held, len(self.nodes)
+
     def held(self, name: str) -> float:
         return len(self.nodes) if name == "node" else _lane(self._held, name) / 1000
 
