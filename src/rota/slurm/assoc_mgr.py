@@ -1,6 +1,7 @@
 """scontrol show assoc_mgr: `Limit(Consumed)` for every QOS, account and user."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from rota.controller.call import Call, printable
 from rota.engine.accounting import report
@@ -31,21 +32,23 @@ def _number(gauge: Gauge, amount: float | None) -> str:
     return str(int(amount)) if gauge.rule.resource else long_duration(amount)
 
 
+@lru_cache(4096)
+def _field(name: str, with_use: bool, *gauges: Gauge) -> str:
+    texts = [
+        (f"{g.rule.resource}=" if g.rule.resource else "")
+        + (f"{_number(g, g.limit)}({_number(g, g.used)})" if with_use else _number(g, g.limit))
+        for g in gauges
+    ]
+    return f"{name}={','.join(texts) or 'N'}"
+
+
 def _fields(found: Gauges, with_use: bool = True) -> list[str]:
-    fields = []
-    for name, gauges in found.items():
-        texts = [
-            (f"{g.rule.resource}=" if g.rule.resource else "")
-            + (f"{_number(g, g.limit)}({_number(g, g.used)})" if with_use else _number(g, g.limit))
-            for g in gauges
-        ]
-        fields.append(f"{name}={','.join(texts) or 'N'}")
-    return fields
+    return [_field(name, with_use, *gauges) for name, gauges in found.items()]
 
 
 def _with_use(found: Gauges) -> list[str]:
-    over = [name for name, gauges in found.items() if any(gauge.is_over for gauge in gauges)]
-    return _fields(found) + [f"OverLimit={','.join(over)}"] * bool(over)
+    over = {name: 0 for name, gauges in found.items() for gauge in gauges if gauge.is_over}
+    return [*_fields(found), f"OverLimit={','.join(over)}"] if over else _fields(found)
 
 
 def _heading(limits: Limits, always: tuple[str, ...]) -> list[str]:

@@ -20,6 +20,7 @@ _PER_ACCOUNT = ("MaxJobsPA", "MaxSubmitJobsPA", "MaxTRESPA")
 _PER_GROUP = ("GrpJobs", "GrpSubmitJobs", "GrpTRES", "GrpTRESMins", "GrpTRESRunMins", "GrpWall")
 _PER_MEMBER = ("MaxJobs", "MaxSubmitJobs", "MaxTRES")
 _GROUP_KEYS = {key for key, rule in RULES.items() if rule.name in _PER_GROUP}
+_PER_JOB = [rule for rule in RULES.values() if rule.is_per_job]
 _RULES_OF = {
     name: [RULES[name]] if limit.counts else [RULES[f"{name}:{each}"] for each in RESOURCES]
     for name, limit in LIMITS.items()
@@ -102,11 +103,10 @@ def sections(ledger: Ledger, now: float, users: Collection[str] | None = None) -
         for name in names:
             rules, is_always = _RULES_OF[name], name in always
             if is_always or (limits and any(rule.key in limits for rule in rules)):
-                every = (
-                    Gauge(rule, limits.get(rule.key), used(rule, tally, now)) for rule in rules
-                )
                 found[name] = [
-                    g for g in every if g.used or g.limit is not None or not g.rule.resource
+                    Gauge(rule, limits.get(rule.key), amount)
+                    for rule in rules
+                    if (amount := used(rule, tally, now)) or rule.key in limits or not rule.resource
                 ]
         return found
 
@@ -146,7 +146,7 @@ def sections(ledger: Ledger, now: float, users: Collection[str] | None = None) -
 def per_job(limits: Limits) -> Gauges:
     """The limits on one job, against which there is no standing use."""
     found: Gauges = {}
-    for rule in RULES.values() if limits else ():
-        if rule.is_per_job and rule.key in limits:
+    for rule in _PER_JOB if limits else ():
+        if rule.key in limits:
             found.setdefault(rule.name, []).append(Gauge(rule, limits[rule.key], 0))
     return found
