@@ -93,7 +93,7 @@ async def reload(call: Call, args: Arguments) -> None:
         *map(hostlist.expand, config.nodes),
     ]
     lacking = {name for names in named for name in names} - known.keys()
-    if unknown := hostlist.compress(sorted(lacking, key=hostlist.natural_order)):
+    if unknown := hostlist.compress_sorted(lacking):
         call.warn(f"rota: warning: rota.toml names {unknown}, which the cluster does not have yet")
     call.say(f"The queues are {', '.join(call.service.config.queues)}.")
 

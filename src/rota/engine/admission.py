@@ -208,7 +208,7 @@ def running_limit(cluster: Cluster, job: Job, spec: Spec) -> int | None:
 def _check_names(cluster: Cluster, request: Request) -> None:
     named, features = cluster.hosts.named, cluster.hosts.with_feature
     if unknown := [n for n in request.required_nodes + request.excluded_nodes if n not in named]:
-        known = hostlist.compress(sorted(named, key=hostlist.natural_order))
+        known = hostlist.compress_sorted(named)
         problem = f"there is no node named {hostlist.compress(unknown[:100])}"
         raise Refused(problem, f"the nodes are {known}", Code.UNKNOWN_NODE)
 

@@ -104,4 +104,4 @@ def _write(draft: Draft, nodes: dict[str, Node]) -> None:
 
 
 def compressed(names: list[str]) -> str:
-    return hostlist.compress(sorted(set(names), key=hostlist.natural_order))
+    return hostlist.compress_sorted(set(names))

@@ -74,3 +74,7 @@ def compress(hosts: Iterable[str]) -> str:
         inside = ",".join(first if first == last else f"{first}-{last}" for first, last in spans)
         patterns.append(f"{prefix}[{inside}]")
     return ",".join(patterns)
+
+
+def compress_sorted(names: Iterable[str]) -> str:
+    return compress(sorted(names, key=natural_order))

@@ -296,7 +296,7 @@ async def show_hostlist(call: Call, args: Arguments, text: str) -> None:
 
 
 async def show_sorted_hostlist(call: Call, args: Arguments, text: str) -> None:
-    call.say(hostlist.compress(sorted(_hosts(args, text), key=hostlist.natural_order)))
+    call.say(hostlist.compress_sorted(_hosts(args, text)))
 
 
 ENTITIES: dict[str, Callable[[Call, Arguments, str], Awaitable[None]]] = {

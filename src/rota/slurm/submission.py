@@ -300,7 +300,7 @@ class Submission:
                 return (
                     f"Job {job.id} to start at {row.listing.clock.show(estimate.start)} "
                     f"using {cpus} processors on nodes "
-                    f"{hostlist.compress(sorted(names, key=hostlist.natural_order))} "
+                    f"{hostlist.compress_sorted(names)} "
                     f"in partition {estimate.queue}"
                 )
             why = lack_of_estimate(estimate, row.listing.clock) if estimate else cause.detail
