@@ -1,5 +1,6 @@
 """Throw-away clusters of each system."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
+
+from rota import Client
 
 SLURM_PEER = str(Path(__file__).with_name("slurm-peer"))
 ROTA = str(Path(sys.executable).with_name("rota"))
@@ -27,6 +32,17 @@ class Commands:
     def run(self, name: str, *arguments: str, cwd: Path | None = None) -> str:
         argv = self.argv(name, *arguments)
         return subprocess.check_output(argv, env=self.environment, cwd=cwd, text=True)
+
+    def time_ms(self, name: str, *arguments: str) -> float:
+        return time_ms(self.argv(name, *arguments), self.environment)
+
+    def client(self) -> Client:
+        return Client(self.environment["ROTA_HOME"])
+
+    def daemons(self) -> list[psutil.Process]:
+        """Rota's controller, and then its agents."""
+        status = json.loads(self.run(ROTA, "status", "--json"))
+        return [psutil.Process(each["pid"]) for each in (status["controller"], *status["agents"])]
 
 
 @contextmanager
@@ -48,6 +64,14 @@ def _rota_host(*start: str) -> Iterator[Commands]:
 
 def rota(cpus: int) -> AbstractContextManager[Commands]:
     return _rota_host("up", f"--cpus={cpus}")
+
+
+@contextmanager
+def rota_multi_user(cpus: int) -> Iterator[Commands]:
+    with _rota_host("up", f"--cpus={cpus}", "--multi-user") as commands:
+        groups = commands.run("srun", "cat", "/proc/self/cgroup")
+        assert "/step0" in groups, f"its jobs have no control groups: {groups}"
+        yield commands
 
 
 def rota_listening() -> AbstractContextManager[Commands]:

@@ -3,63 +3,117 @@
 import os
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, chdir
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
+import rota
 from bench import peers, report
 
-JOBS, CPUS, ROUNDS = 3000, 16, 5
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))
 
 
-def _array(commands: peers.Commands, work: Path) -> float:
-    options = "--wait", f"--array=1-{JOBS}", "--output=%a.out"
-    start = time.perf_counter()
-    commands.run("sbatch", *options, "--wrap=echo $SLURM_ARRAY_TASK_ID", cwd=work)
-    return time.perf_counter() - start
+class Work(NamedTuple):
+    jobs: int
+    cpus: int
+    is_chain: bool = False
+
+    def line(self, n: int) -> str:
+        """A link of a chain fails unless the one before has written its output."""
+        return f"test -s {n - 1}.out && " * (self.is_chain and n > 1) + f"echo {n}"
 
 
-def with_rota(work: Path) -> float:
-    with peers.rota(CPUS) as commands:
-        return _array(commands, work)
+def as_array(cluster: Callable[[int], AbstractContextManager[peers.Commands]], work: Work) -> float:
+    options = "--wait", f"--array=1-{work.jobs}", "--output=%a.out"
+    with cluster(work.cpus) as commands:
+        start = time.perf_counter()
+        commands.run("sbatch", *options, "--wrap=echo $SLURM_ARRAY_TASK_ID")
+        return time.perf_counter() - start
 
 
-def with_slurm(work: Path) -> float:
-    with peers.slurm(CPUS) as commands:
-        return _array(commands, work)
+def by_api(work: Work) -> float:
+    jobs: list[rota.JobSpec] = []
+    for n in range(1, work.jobs + 1):
+        jobs.append(rota.JobSpec(work.line(n), after=jobs[-1:] * work.is_chain, output=f"{n}.out"))
+    with peers.rota(work.cpus) as commands:
+        client, start = commands.client(), time.perf_counter()
+        client.wait(client.submit_many(jobs))
+        return time.perf_counter() - start
 
 
-def with_hyperqueue(work: Path) -> float:
+def with_hyperqueue(work: Work) -> float:
     # Its server runs on threads of the caller, so it gets a process that can take them away.
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(_hyperqueue, work).result()
 
 
-def _hyperqueue(work: Path) -> float:
-    os.environ["RUST_LOG"] = "error"
+def _hyperqueue(work: Work) -> float:
+    """As the tasks of one job, with no journal and no file for errors, which is its fastest."""
     for fd in (1, 2):  # It prints a banner and a progress bar.
         os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
-    from hyperqueue import Job, LocalCluster
-    from hyperqueue.cluster import WorkerConfig
+    with peers.scratch() as home:
+        os.environ.update(RUST_LOG="error", TMPDIR=str(home))
+        from hyperqueue import Job, LocalCluster
+        from hyperqueue.cluster import WorkerConfig
 
-    with peers.scratch() as home, LocalCluster(str(home), WorkerConfig(cores=CPUS)) as cluster:
-        client, warm_up, job = cluster.client(), Job(), Job()
-        warm_up.program(["true"], stdout=None, stderr=None)
-        client.wait_for_jobs([client.submit(warm_up)])
-        for n in range(1, JOBS + 1):
-            job.program(["/bin/sh", "-c", f"echo {n}"], stdout=f"{work}/{n}.out", stderr=None)
-        start = time.perf_counter()
-        client.wait_for_jobs([client.submit(job)])
-        return time.perf_counter() - start
+        with LocalCluster(str(home), WorkerConfig(cores=work.cpus)) as cluster:
+            client, warm_up, job, before = cluster.client(), Job(), Job(), []
+            warm_up.program(["true"], stdout=None, stderr=None)
+            client.wait_for_jobs([client.submit(warm_up)])
+            for n in range(1, work.jobs + 1):
+                argv, output = ["/bin/sh", "-c", work.line(n)], os.path.abspath(f"{n}.out")
+                task = job.program(argv, stdout=output, stderr=None, deps=before)
+                before = [task] * work.is_chain
+            start = time.perf_counter()
+            client.wait_for_jobs([client.submit(job)])
+            return time.perf_counter() - start
+
+
+SLURM, HYPERQUEUE = "Slurm, tuned", "HyperQueue"
+_ALL = {
+    "Rota, an array": partial(as_array, peers.rota),
+    "Rota, separate jobs by API": by_api,
+    HYPERQUEUE: with_hyperqueue,
+    SLURM: partial(as_array, peers.slurm),
+}
+# The work, the systems that do it, and the one that they are compared with.
+CASES: dict[str, tuple[Work, dict[str, Callable[[Work], float]], str]] = {
+    "3,000 shell jobs on 16 declared CPUs": (Work(3000, 16), _ALL, HYPERQUEUE),
+    "The same on 2 CPUs": (Work(3000, 2), _ALL, HYPERQUEUE),
+    "A chain of 1,000": (
+        Work(1000, 16, is_chain=True),
+        {"Rota": by_api, HYPERQUEUE: with_hyperqueue},
+        HYPERQUEUE,
+    ),
+    "3,000 shell jobs under `--multi-user`": (
+        Work(3000, 16),
+        {
+            "Rota, with cgroups": partial(as_array, peers.rota_multi_user),
+            SLURM: partial(as_array, peers.slurm),
+        },
+        SLURM,
+    ),
+}
+
+
+def rate(name: str, run: Callable[[Work], float], work: Work) -> float:
+    with peers.scratch() as folder, chdir(folder):
+        os.sync()
+        seconds = run(work)
+        for n in range(1, work.jobs + 1):
+            assert Path(f"{n}.out").read_text() == f"{n}\n", f"{name} skipped job {n}"
+    return work.jobs / seconds
 
 
 def main() -> None:
-    rates = defaultdict(list)
-    rounds = [("Rota", with_rota), ("HyperQueue", with_hyperqueue)] * ROUNDS
-    for name, run in [*rounds, ("Slurm, tuned", with_slurm)]:
-        with peers.scratch() as work:
-            os.sync()
-            rates[name].append(JOBS / run(work))
-            for n in range(1, JOBS + 1):
-                assert (work / f"{n}.out").read_text() == f"{n}\n", f"{name} skipped job {n}"
-    report.table(f"{JOBS:,} shell jobs on {CPUS} declared CPUs", "jobs/s", rates, "HyperQueue")
+    for title, (work, systems, baseline) in CASES.items():
+        rates = defaultdict(list)
+        for number in range(ROUNDS):
+            for name, run in systems.items():
+                if name != SLURM or not number:  # One round of Slurm's takes most of a minute.
+                    rates[name].append(rate(name, run, work))
+        report.table(title, "jobs/s", rates, baseline)
