@@ -1,4 +1,8 @@
-"""Short jobs a second: from the submission until the submitter knows that all have finished."""
+"""Short jobs a second: from the submission until the last output was written.
+
+The peers' own waits look only now and then, so to time those would be unfair to them. Each way of
+running the work returns the time at which it submitted.
+"""
 
 import os
 import time
@@ -9,12 +13,14 @@ from contextlib import AbstractContextManager, chdir
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import NamedTuple
 
 import rota
 from bench import peers, report
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))
+ONE_ROUND_S = 30  # What takes longer is measured once.
 
 
 class Work(NamedTuple):
@@ -30,9 +36,9 @@ class Work(NamedTuple):
 def as_array(cluster: Callable[[int], AbstractContextManager[peers.Commands]], work: Work) -> float:
     options = "--wait", f"--array=1-{work.jobs}", "--output=%a.out"
     with cluster(work.cpus) as commands:
-        start = time.perf_counter()
+        start = time.time()
         commands.run("sbatch", *options, "--wrap=echo $SLURM_ARRAY_TASK_ID")
-        return time.perf_counter() - start
+        return start
 
 
 def by_api(work: Work) -> float:
@@ -40,9 +46,9 @@ def by_api(work: Work) -> float:
     for n in range(1, work.jobs + 1):
         jobs.append(rota.JobSpec(work.line(n), after=jobs[-1:] * work.is_chain, output=f"{n}.out"))
     with peers.rota(work.cpus) as commands:
-        client, start = commands.client(), time.perf_counter()
+        client, start = commands.client(), time.time()
         client.wait(client.submit_many(jobs))
-        return time.perf_counter() - start
+        return start
 
 
 def with_hyperqueue(work: Work) -> float:
@@ -68,9 +74,9 @@ def _hyperqueue(work: Work) -> float:
                 argv, output = ["/bin/sh", "-c", work.line(n)], os.path.abspath(f"{n}.out")
                 task = job.program(argv, stdout=output, stderr=None, deps=before)
                 before = [task] * work.is_chain
-            start = time.perf_counter()
+            start = time.time()
             client.wait_for_jobs([client.submit(job)])
-            return time.perf_counter() - start
+            return start
 
 
 SLURM, HYPERQUEUE = "Slurm, tuned", "HyperQueue"
@@ -100,20 +106,22 @@ CASES: dict[str, tuple[Work, dict[str, Callable[[Work], float]], str]] = {
 }
 
 
-def rate(name: str, run: Callable[[Work], float], work: Work) -> float:
-    with peers.scratch() as folder, chdir(folder):
+def rate(name: str, run: Callable[[Work], float], work: Work, parent: Path) -> float:
+    with chdir(mkdtemp(dir=parent)):
         os.sync()
-        seconds = run(work)
-        for n in range(1, work.jobs + 1):
-            assert Path(f"{n}.out").read_text() == f"{n}\n", f"{name} skipped job {n}"
-    return work.jobs / seconds
+        start, outputs = run(work), {n: Path(f"{n}.out") for n in range(1, work.jobs + 1)}
+        for n, output in outputs.items():
+            assert output.read_text() == f"{n}\n", f"{name} skipped job {n}"
+        return work.jobs / (max(output.stat().st_mtime for output in outputs.values()) - start)
 
 
 def main() -> None:
-    for title, (work, systems, baseline) in CASES.items():
-        rates = defaultdict(list)
-        for number in range(ROUNDS):
-            for name, run in systems.items():
-                if name != SLURM or not number:  # One round of Slurm's takes most of a minute.
-                    rates[name].append(rate(name, run, work))
-        report.table(title, "jobs/s", rates, baseline)
+    # Nothing is deleted before the end: ext4 is slow to make files where others have just gone.
+    with peers.scratch() as parent:
+        for title, (work, systems, baseline) in CASES.items():
+            rates = defaultdict[str, list[float]](list)
+            for _ in range(ROUNDS):
+                for name, run in systems.items():
+                    if not rates[name] or work.jobs / rates[name][0] < ONE_ROUND_S:
+                        rates[name].append(rate(name, run, work, parent))
+            report.table(title, "jobs/s", rates, baseline)

@@ -102,4 +102,5 @@ def test_accepted_jobs_survive_crashes_and_finish(seed, tmp_path):
         assert len(set(tasks)) == len(tasks) == (5 if records[0].spec.array else 1)
     world.wait(1000)
     cluster = world.cluster
-    assert not (cluster.jobs or cluster.families or cluster.dependents or cluster.namesakes)
+    assert not (cluster.jobs or cluster.families or cluster.dependents)
+    assert not any(cluster._by_name.values())

@@ -90,7 +90,7 @@ class Inert:
 class Socket:
     """In place of an `Endpoint`. The simulation sets `send`."""
 
-    def __init__(self, _kind, on_message, names_sender=False):
+    def __init__(self, _kind, on_message):
         self.on_message, self.socket = on_message, Inert()
 
 

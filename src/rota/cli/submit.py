@@ -99,15 +99,17 @@ class Many:
         return order
 
     def _place(self, finished: list[Job], cluster: Cluster) -> list[int]:
+        if first := cluster.keyed.get(key := self._call.key):  # A retry. Each has taken one id.
+            return list(range(first, first + len(self._orders)))
         cluster.recall(finished)
         ids: list[int] = []
         try:
             with all_or_none(cluster):
-                for position, (order, after) in enumerate(self._orders):
+                for order, after in self._orders:
                     if after:
                         earlier = (_success_of(ids[each]) for each in after)
                         order = order._replace(dependency=_all_of(order.dependency, *earlier))
-                    job = order.place(cluster, self._call.key + position.to_bytes(3))
+                    job = order.place(cluster, b"" if ids else key)
                     ids.append(job.array_id or job.id)
         except Refused as refusal:
             raise Refused(f"{refusal}{_where(len(ids), len(self._orders))}") from None

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 import zmq
-from msgspec.msgpack import Decoder, decode, encode
+from msgspec.msgpack import Decoder, encode
 from msgspec.structs import replace
 
 from rota.client.home import place_of
@@ -46,6 +46,8 @@ _DISCONNECT_LAG_S = 0.02
 # Hears a node's packets for one step, and None when packets may have been lost.
 Listener = Callable[[str, bytes | None], None]
 
+_decode_envelope = Decoder(m.Envelope).decode
+
 
 class Peer(NamedTuple):
     route: bytes
@@ -69,7 +71,7 @@ class Agents:
         self._names: dict[bytes, str] = {}  # by route
         self._decode = Decoder(m.Reports).decode
         self._loop = asyncio.get_running_loop()
-        self._endpoint = Endpoint(zmq.ROUTER, self._on_reports, names_sender=True)
+        self._endpoint = Endpoint(zmq.ROUTER, self._on_reports)
         self._endpoint.socket.router_mandatory, self._endpoint.socket.backlog = True, 4096
         monitor = self._endpoint.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         self._monitor = Endpoint(monitor, self._on_disconnect)
@@ -79,6 +81,7 @@ class Agents:
         self.tunnels = Tunnels(self._service, dispatch)
         self._endpoint.socket.bind(local_address)
         if public_address:
+            self._endpoint.names_sender = True
             self.gate = Gate(self._service, self._endpoint.socket, public_address)
 
     def close(self) -> None:
@@ -154,7 +157,7 @@ class Agents:
         for name in list(self.peers):
             self.send(name, [])
 
-    def _on_reports(self, route: bytes, data: bytes, key: str) -> None:
+    def _on_reports(self, route: bytes, data: bytes, key: str = "") -> None:
         cluster, name = self._service.cluster, self._names.get(route)
         key = "" if self.gate and key == self.gate.public_key else key
         if name and self.peers[name].key != key:  # A peer may choose its own route.
@@ -178,7 +181,7 @@ class Agents:
 
     def _read(self, data: bytes, sender: str) -> list[m.Report]:
         try:
-            if (version := decode(data, type=m.Envelope).version) == m.VERSION:
+            if (version := _decode_envelope(data).version) == m.VERSION:
                 return self._decode(data).messages
             self.other_versions[sender] = version
             problem = f"it speaks version {version} of the protocol"

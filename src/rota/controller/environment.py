@@ -9,7 +9,7 @@ from rota.model import filenames, hostlist
 from rota.model.chore import Chore, ChoreKind
 from rota.model.job import Job, Run, Share, Step
 from rota.model.node import PRIVATE_TMP_PREFIX
-from rota.model.spec import Program
+from rota.model.spec import Program, Spec
 from rota.model.units import exit_text, wait_status
 
 if TYPE_CHECKING:
@@ -50,12 +50,29 @@ Variables = dict[str, Any]  # None leaves the variable out
 
 
 def of_job(cluster_name: str, job: Job, run: Run, share: Share) -> Variables:
-    spec, request = job.spec, job.spec.request
-    nodes = hostlist.compress(run.nodes) if len(run.shares) > 1 else share.node
-    asked_for_tasks = request.tasks or request.tasks_per_node or request.tasks_per_gpu
-    tasks = sum(each.tasks for each in run.shares) if asked_for_tasks else None
-    variables = {
+    return of_likes(cluster_name, job.spec, run.queue, run.shares, share) | of_itself(job)
+
+
+def of_itself(job: Job) -> Variables:
+    return {
         "ROTA_JOB_ID": job.id,
+        "SLURM_ARRAY_JOB_ID": job.array_id,
+        "SLURM_ARRAY_TASK_ID": job.task,
+        "SLURM_JOBID": job.id,
+        "SLURM_JOB_ID": job.id,
+        "SLURM_JOB_NAME": job.spec.name,
+        "SLURM_RESTART_COUNT": len(job.earlier_runs) or None,
+    }
+
+
+def of_likes(
+    cluster_name: str, spec: Spec, queue: str, shares: tuple[Share, ...], share: Share
+) -> Variables:
+    """What is the same for all jobs of one template that run in one place."""
+    request, nodes = spec.request, hostlist.compress([each.node for each in shares])
+    asked_for_tasks = request.tasks or request.tasks_per_node or request.tasks_per_gpu
+    tasks = sum(each.tasks for each in shares) if asked_for_tasks else None
+    variables = {
         "SLURM_CLUSTER_NAME": cluster_name,
         "SLURM_CPUS_ON_NODE": share.cpus,
         "SLURM_CPUS_PER_GPU": request.cpus_per_gpu,
@@ -64,16 +81,13 @@ def of_job(cluster_name: str, job: Job, run: Run, share: Share) -> Variables:
         "SLURM_GPUS_ON_NODE": len(share.gpus) or None,
         "SLURM_GPUS_PER_NODE": request.gpus_per_node or None,
         "SLURM_GPUS_PER_TASK": request.gpus_per_task,
-        "SLURM_JOBID": job.id,
         "SLURM_JOB_ACCOUNT": spec.account or spec.user,
-        "SLURM_JOB_CPUS_PER_NODE": _repeats([int(each.cpus) for each in run.shares]),
+        "SLURM_JOB_CPUS_PER_NODE": _repeats([int(each.cpus) for each in shares]),
         "SLURM_JOB_GID": spec.gid,
         "SLURM_JOB_GPUS": _listed(share.gpus) or None,
-        "SLURM_JOB_ID": job.id,
-        "SLURM_JOB_NAME": spec.name,
         "SLURM_JOB_NODELIST": nodes,
-        "SLURM_JOB_NUM_NODES": len(run.shares),
-        "SLURM_JOB_PARTITION": run.queue,
+        "SLURM_JOB_NUM_NODES": len(shares),
+        "SLURM_JOB_PARTITION": queue,
         "SLURM_JOB_QOS": spec.qos or "normal",
         "SLURM_JOB_RESERVATION": request.reservation,
         "SLURM_JOB_UID": spec.uid,
@@ -81,7 +95,7 @@ def of_job(cluster_name: str, job: Job, run: Run, share: Share) -> Variables:
         "SLURM_MEM_PER_CPU": request.memory_per_cpu_mb,
         "SLURM_MEM_PER_GPU": request.memory_per_gpu_mb,
         "SLURM_MEM_PER_NODE": None if request.memory_mb is None else share.memory_mb,
-        "SLURM_NNODES": len(run.shares),
+        "SLURM_NNODES": len(shares),
         "SLURM_NODELIST": nodes,
         "SLURM_NPROCS": tasks,
         "SLURM_NTASKS": tasks,
@@ -89,19 +103,16 @@ def of_job(cluster_name: str, job: Job, run: Run, share: Share) -> Variables:
         "SLURM_NTASKS_PER_NODE": request.tasks_per_node,
         "SLURM_OPEN_MODE": {True: "a", False: "t", None: None}[spec.program.append],
         "SLURM_PRIO_PROCESS": 0,
-        "SLURM_RESTART_COUNT": len(job.earlier_runs) or None,
         "SLURM_SUBMIT_DIR": spec.program.submit_directory,
         "SLURM_SUBMIT_HOST": spec.submit_host,
-        "SLURM_TASKS_PER_NODE": _repeats([each.tasks for each in run.shares]),
+        "SLURM_TASKS_PER_NODE": _repeats([each.tasks for each in shares]),
         "SLURM_TOPOLOGY_ADDR": share.node,
         "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
         "SLURMD_NODENAME": share.node,
     }
     if spec.array:
         variables |= {
-            "SLURM_ARRAY_JOB_ID": job.array_id,
             "SLURM_ARRAY_TASK_COUNT": spec.array.count,
-            "SLURM_ARRAY_TASK_ID": job.task,
             "SLURM_ARRAY_TASK_MAX": spec.array.last,
             "SLURM_ARRAY_TASK_MIN": spec.array.first,
             "SLURM_ARRAY_TASK_STEP": spec.array.step,
@@ -218,6 +229,11 @@ def encode(variables: Variables) -> dict[bytes, bytes]:
         for name, value in variables.items()
         if value is not None
     }
+
+
+def as_entries(variables: Variables) -> bytes:
+    """To go at the end of an environment."""
+    return b"".join([b"\0%s=%s" % entry for entry in encode(variables).items()])
 
 
 def _listed(numbers: tuple[int, ...] | range) -> str:

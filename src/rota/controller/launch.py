@@ -8,17 +8,28 @@ from msgspec.msgpack import decode
 from rota.controller import environment
 from rota.engine.cluster import Cluster, Start
 from rota.engine.lifecycle import timing
-from rota.model import filenames, gpu_binding
+from rota.model import filenames, gpu_binding, templates
 from rota.model.chore import Chore
-from rota.model.job import Job, Run, Step, StepId
+from rota.model.job import Job, Run, Share, Step, StepId
 from rota.model.messages import Launch, Task, Tenant, Timing
-from rota.model.spec import Context
+from rota.model.spec import Context, Spec
 from rota.store.store import Store
 
 NO_FILE = b"/dev/null"
 COMMANDS_FOLDER = "bin"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _CHORE_LOG = b"/logs/hooks.log"
+
+
+@lru_cache(256)
+def _common_variables(
+    name: str, spec: Spec, queue: str, shares: tuple[Share, ...], share: Share, is_script: bool
+) -> bytes:
+    """These travel as text, which a shepherd need not read again for the next like job."""
+    variables = environment.of_likes(name, spec, queue, shares, share)
+    return environment.as_entries(
+        variables | environment.of_script(share) if is_script else variables
+    )
 
 
 class Launcher:
@@ -75,12 +86,13 @@ class Launcher:
         position = next(at for at, share in enumerate(step.shares) if share.node == node)
         share = step.shares[position]
         whole = next(each for each in run.shares if each.node == node)
-        variables = environment.of_job(cluster.config.cluster.name, job, run, whole)
+        name, likeness = cluster.config.cluster.name, templates.likeness(job.spec)
+        common = _common_variables(name, likeness, run.queue, run.shares, whole, step.id.number < 0)
+        variables = environment.of_itself(job)
         if job.spec.parts:
             variables |= environment.of_parts(cluster, job)
         if step.id.number < 0:
             ranks, gpus = range(1), [share.gpus]
-            variables |= environment.of_script(share)
         else:
             first = step.first_rank + sum(each.tasks for each in step.shares[:position])
             ranks = range(first, first + share.tasks)
@@ -89,10 +101,8 @@ class Launcher:
             variables |= environment.of_step(step, program, position, ranks, context.umask)
 
         def task(local: int, rank: int) -> Task:
-            stdin, stdout, stderr = (
-                pattern
-                and filenames.expand(pattern, job, program, step.id.number, node, position, rank)
-                for pattern in (program.stdin, program.stdout, program.stderr or program.stdout)
+            stdin, stdout, stderr = filenames.of_task(
+                job, program, step.id.number, node, position, rank
             )
             if program.stdin_rank not in (None, rank):
                 stdin = NO_FILE
@@ -109,7 +119,7 @@ class Launcher:
             argv=program.argv,
             script=program.script and self._store.blob(program.script),
             directory=program.directory,
-            environment=context.environment,
+            environment=context.environment + common,
             search_path=context.search_path,
             umask=context.umask,
             limits=context.limits,

@@ -9,7 +9,7 @@ from rota.engine import dependencies, gate, reservations
 from rota.engine.cluster import Cluster
 from rota.engine.queues import Breach, refuse
 from rota.engine.shortfall import shortfall
-from rota.model import constraint, hostlist, pods
+from rota.model import constraint, hostlist, pods, templates
 from rota.model.dependency import Dependency
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
@@ -50,12 +50,12 @@ def submit(
         )
     dependencies.check(cluster, dependency)
     is_pinned = bool(priority)
-    priority = priority or max(1, BASE_PRIORITY - spec.nice)
+    priority = priority or (max(1, BASE_PRIORITY - spec.nice) if spec.nice else BASE_PRIORITY)
     if priority > BASE_PRIORITY:
         cluster.require_admin("raise a job's priority")
     job = Job(
         cluster.new_id(),
-        spec,
+        templates.shared(spec),
         cluster.now,
         key,
         priority=priority,

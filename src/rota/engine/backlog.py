@@ -23,6 +23,7 @@ from rota.model.limits import Span
 
 Place = tuple[float, tuple[float, float], int, int]  # as a ticket begins
 Head = tuple[float, tuple[float, float], int, int, "Lot"]
+Entry = Head  # The same, but with the job's own rank, before the lot's lead.
 Wait = tuple[Cap, tuple[float, str, Hashable]]  # for this much of a cap, in this line, as this kind
 
 
@@ -38,14 +39,14 @@ class Lot:
         """`kind` sets apart jobs that fit in different places, where a cap on nodes cares."""
         self.standing, self.line, self.is_pinned = standing, line, is_pinned
         self.charges, self.kind, self.lead = charges, kind, 0.0
-        self.unfed: SortedList[Place] = SortedList()
-        self.fed: dict[int, Place] = {}
+        self.unfed: SortedList[Entry] = SortedList()
+        self.fed: dict[int, Entry] = {}
         self.head: Head | None = None
         self.parked: Wait | None = None
         self.woken: Wait | None = None
 
-    def ranked(self, place: Place) -> Place:
-        return place[0] - self.lead, place[1], place[2], place[3]
+    def ranked(self, entry: Entry) -> Place:
+        return entry[0] - self.lead, entry[1], entry[2], entry[3]
 
 
 class Backlog:
@@ -55,7 +56,7 @@ class Backlog:
         self._scheduler, self._tickets = scheduler, tickets
         self.now, self.has_preemptors = 0.0, False
         self.lots: dict[Standing, dict[Hashable, Lot]] = {}
-        self.places: dict[int, list[tuple[Lot, Place]]] = {}  # by job, one for each of its queues
+        self.entries: dict[int, tuple[Entry, ...]] = {}  # by job, one for each of its queues
         self._fronts: defaultdict[str, SortedList[Head]] = defaultdict(SortedList)  # by line
         self._parked: dict[Cap, dict[tuple[float, str, Hashable], SortedList[Head]]] = {}
         # Those of the above that count nodes, and those that ease as time passes.
@@ -65,20 +66,22 @@ class Backlog:
         # Jobs over a cap on nodes get one try on the nodes that are counted already.
         self._trials: dict[Lot, tuple[Place, Wait]] = {}
 
-    def add(self, lot: Lot, place: Place) -> None:
-        self.places.setdefault(place[2], []).append((lot, place))
-        lot.unfed.add(place)
-        if lot.head is None or lot.unfed[0] is place:
+    def add(self, entry: Entry) -> None:
+        rank, _, job, _, lot = entry
+        self.entries[job] = (*self.entries.get(job, ()), entry)
+        lot.unfed.add(entry)
+        if lot.head is None or (rank - lot.lead <= lot.head[0] and lot.unfed[0] is entry):
             self._show_head(lot)
 
     def remove(self, job: int) -> None:
-        for lot, place in self.places.pop(job, ()):
+        for entry in self.entries.pop(job, ()):
+            lot = entry[4]
             if lot.fed.pop(job, None):
                 self._scheduler.remove(job)
                 if not lot.fed:
                     self._note_unfed(lot)
             else:
-                lot.unfed.remove(place)
+                lot.unfed.remove(entry)
                 if lot.head and lot.head[2] == job:
                     self._show_head(lot)
             if lot.woken:
@@ -101,7 +104,7 @@ class Backlog:
         return True
 
     def may_reserve(self, ticket: Ticket, planned: dict[Cap, float]) -> bool:
-        lot = next(lot for lot, _ in self.places[ticket.job] if lot.line == ticket.line)
+        lot = next(lot for *_, lot in self.entries[ticket.job] if lot.line == ticket.line)
         sums = {cap: planned.get(cap, 0) + n for cap, n in lot.charges if not cap.rule.is_distinct}
         if any(cap.rules_out(total) for cap, total in sums.items()):
             return False
@@ -127,11 +130,11 @@ class Backlog:
         if not lot.fed:
             for cap, amount in lot.charges:
                 self._fed[cap].setdefault(amount, {})[lot] = None
-        place = lot.unfed.pop(0)
-        lot.fed[place[2]], ranked = place, lot.ranked(place)
+        entry = lot.unfed.pop(0)
+        lot.fed[entry[2]], ranked = entry, lot.ranked(entry)
         self._show_head(lot)
-        self._scheduler.focus = place[2]
-        self._scheduler.add(place[2], self._tickets(lot, ranked, wait is not None))
+        self._scheduler.focus = entry[2]
+        self._scheduler.add(entry[2], self._tickets(lot, ranked, wait is not None))
         if wait:
             self._trials[lot] = ranked, wait
         elif lot.woken:
@@ -178,7 +181,7 @@ class Backlog:
             self._fronts[lot.line].remove(lot.head)
         lot.parked, lot.head = to, None
         if lot.unfed:
-            rank, arrival, job, choice = lot.unfed[0]
+            rank, arrival, job, choice, _ = lot.unfed[0]
             lot.head = head = rank - lot.lead, arrival, job, choice, lot
             if to is None:
                 self._fronts[lot.line].add(head)

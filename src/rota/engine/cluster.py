@@ -17,6 +17,7 @@ from rota.engine.family import Family
 from rota.engine.gang_index import Gangs
 from rota.engine.hosts import Host, Hosts, Owner, Promised
 from rota.engine.mail import Letter, Post
+from rota.engine.memo import Memo
 from rota.engine.queues import Queues
 from rota.engine.scheduling.scheduler import Scheduler
 from rota.engine.scheduling.timeline import FOREVER
@@ -79,7 +80,8 @@ class Cluster:
         self.waiting = Waiting(self)
         self.promised: dict[int, Job] = {}  # preemptors, until their victims have gone
         self.on_notice: dict[int, Job] = {}  # victims, during their grace time
-        self.namesakes: defaultdict[tuple[int, str], dict[int, Job]] = defaultdict(dict)
+        # Live jobs by uid and name, for those users whose singletons have asked.
+        self._by_name: Memo[int, dict[str, dict[int, Job]]] = Memo(self._index_names)
         # Pending jobs, by the job and task that they wait for, or by name for singletons.
         self.dependents: dict[int | tuple[int, str], dict[int | None, set[int]]] = {}
         self.stirred: list[Job] = []  # changed in a way that their dependents have yet to see
@@ -207,7 +209,8 @@ class Cluster:
             heappush(self._expiries, (job.ended_at or 0.0, job.id))
             return
         self.live_counts[job.spec.uid] += 1
-        self.namesakes[job.spec.uid, job.spec.name][job.id] = job
+        if job.spec.uid in self._by_name:
+            self._by_name[job.spec.uid].setdefault(job.spec.name, {})[job.id] = job
         if job.leader:
             self.crews.setdefault(job.leader, {})[job.id] = job
         if job.spec.gang:
@@ -248,10 +251,10 @@ class Cluster:
         if job.state not in LIVE:
             return
         self.live_counts[job.spec.uid] -= 1
-        name = job.spec.uid, job.spec.name
-        del self.namesakes[name][job.id]
-        if not self.namesakes[name]:
-            del self.namesakes[name]
+        if names := self._by_name.get(job.spec.uid):
+            del names[job.spec.name][job.id]
+            if not names[job.spec.name]:
+                del names[job.spec.name]
         if job.leader:
             del self.crews[job.leader][job.id]
             if not self.crews[job.leader]:
@@ -298,6 +301,17 @@ class Cluster:
             self.withdraw(job)
         job.task, job.indexes = (taken.first, None) if len(taken) == 1 else (None, taken)
         return job
+
+    def namesakes(self, uid: int, name: str) -> Iterable[Job]:
+        """The user's live jobs of this name. No job may be withdrawn at the time."""
+        return self._by_name[uid].get(name, {}).values()
+
+    def _index_names(self, uid: int) -> dict[str, dict[int, Job]]:
+        names: dict[str, dict[int, Job]] = {}
+        for job in self.jobs.values():
+            if job.spec.uid == uid and job.state in LIVE:
+                names.setdefault(job.spec.name, {})[job.id] = job
+        return names
 
     def live_step(self, step_id: StepId) -> Step | None:
         step = self.steps.get(step_id.job, {}).get(step_id.number)

@@ -166,6 +166,6 @@ def _has_namesake_ahead(cluster: Cluster, job: Job) -> bool:
     own = job.array_id or job.id
     return any(
         other.state in ACTIVE or arrival < own
-        for other in cluster.namesakes[job.spec.uid, job.spec.name].values()
+        for other in cluster.namesakes(job.spec.uid, job.spec.name)
         if (arrival := other.array_id or other.id) != own
     )

@@ -197,7 +197,7 @@ class Planner:
 
     def _namesakes_outside_plan(self, name: tuple[int, str]) -> tuple[float, float]:
         """When the running ones end, and the id of the first that is held."""
-        jobs = self.cluster.namesakes[name].values()
+        jobs = self.cluster.namesakes(*name)
         return (
             max((self._end_of(j) for j in jobs if j.state in ACTIVE), default=self.cluster.now),
             min((j.id for j in jobs if j.hold), default=inf),

@@ -129,7 +129,7 @@ class Waiting:
             for lot in lots.values():
                 backlog.take_back(lot)
                 if standing in redefined or (self._all_outdated and self._is_by_shape(standing)):
-                    self._outdated |= {place[2]: self.jobs[place[2]] for place in lot.unfed}
+                    self._outdated |= {entry[2]: self.jobs[entry[2]] for entry in lot.unfed}
         self._all_outdated = False
 
     def _is_by_shape(self, standing: Standing) -> bool:
@@ -160,7 +160,7 @@ class Waiting:
                     self._scheduler.lines[line] = Line(self._config.queues[queue])
                     self._scheduler.start_afresh()
             rank = self.priorities.rank(job, queue)
-            self.backlog.add(lot, (rank, arrival, job.id, position * _CHOICES_PER_QUEUE))
+            self.backlog.add((rank, arrival, job.id, position * _CHOICES_PER_QUEUE, lot))
 
     def review(self, now: float) -> None:
         """Bring the order up to date with fair share."""
@@ -192,8 +192,8 @@ class Waiting:
 
     def place(self, job: Job) -> Place | None:
         """Its best place in any line."""
-        places = self.backlog.places.get(job.id)
-        return min([lot.ranked(place) for lot, place in places]) if places else None
+        entries = self.backlog.entries.get(job.id)
+        return min([entry[4].ranked(entry) for entry in entries]) if entries else None
 
     def order_of(self, job: Job, now: float) -> tuple[float, tuple[float, float]]:
         """For sorting pending jobs. One that is not in line goes where it would be."""

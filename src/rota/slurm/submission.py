@@ -28,7 +28,7 @@ from rota.slurm.getopt import BadValue, Option, Values
 from rota.slurm.options import PASSED_ON
 from rota.slurm.order import Order
 from rota.slurm.values import MAX_LABEL, label
-from rota.store.store import digest
+from rota.store.rows import digest
 from rota.wire.relay import Field
 
 # This is an allocation's leading step: its shepherd keeps the time limit and the locks on the GPUs.

@@ -8,7 +8,7 @@ from typing import Any
 from rota.model.job import Event, Job, Step
 from rota.store.connection import connect
 from rota.store.database import LISTED, Location, listed
-from rota.store.rows import decode_job, decode_step, intact
+from rota.store.rows import JOB_ROWS, STEPS_OF_JOBS, intact_jobs, intact_steps
 
 
 class History:
@@ -36,12 +36,8 @@ class History:
         return self._jobs(condition, time, uid)
 
     def steps(self, job_ids: Iterable[int]) -> defaultdict[int, list[Step]]:
-        query = f"""
-            SELECT job, checksum, record FROM steps WHERE job IN {LISTED}
-            ORDER BY job, attempt, number
-        """
         steps = defaultdict(list)
-        for step in intact(self._query(query, listed(job_ids)), decode_step, set()):
+        for step in intact_steps(self._query(STEPS_OF_JOBS, listed(job_ids)), set()):
             steps[step.id.job].append(step)
         return steps
 
@@ -53,8 +49,7 @@ class History:
         return [Event(job, time, name, detail.decode()) for job, time, name, detail in rows]
 
     def _jobs(self, condition: str, *values: object) -> Iterator[Job]:
-        rows = self._query(f"SELECT id, checksum, record FROM jobs WHERE {condition}", *values)
-        return intact(rows, decode_job, set())
+        return intact_jobs(self._query(f"{JOB_ROWS} WHERE {condition}", *values), set())
 
     def _query(self, query: str, *values: object) -> Iterable[Any]:
         if not hasattr(self._local, "db") or self._local.db.is_broken:

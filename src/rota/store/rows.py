@@ -1,20 +1,33 @@
-"""Jobs and steps as rows. Each has a checksum, so that damage is never taken for a decision."""
+"""Jobs and steps as rows. Each has a checksum, so that damage is never taken for a decision.
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+A job's record holds only what sets its spec apart from a template, which many jobs share.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
 from zlib import crc32
 
 from msgspec import DecodeError
 from msgspec.msgpack import Decoder, Encoder
 from msgspec.structs import replace
 
+from rota.model import templates
 from rota.model.job import Job, Step
 from rota.model.spec import Spec
+from rota.store.database import LISTED
 
-T = TypeVar("T")
+JOB_ROWS = "SELECT id, checksum, record, spec FROM jobs LEFT JOIN templates ON digest = template"
+STEPS_OF_JOBS = f"""
+    SELECT job, checksum, record FROM steps WHERE job IN {LISTED} ORDER BY job, attempt, number
+"""
 
 encode = Encoder().encode
-decode_job, decode_step = Decoder(Job).decode, Decoder(Step).decode
+_decode_job = Decoder(tuple[Job, templates.Differences]).decode
+_decode_spec, _decode_step = Decoder(Spec).decode, Decoder(Step).decode
+_NO_SPEC = Spec("", "")
+_UNENCODABLE, _DAMAGE = (TypeError, ValueError, OverflowError), (TypeError, DecodeError)
 
 
 class Unstorable(Exception):
@@ -25,42 +38,67 @@ class Unstorable(Exception):
         self.job_id = job_id
 
 
-def job_row(job: Job) -> tuple[object, ...]:
-    return job.id, job.whole_id, job.spec.uid, str(job.state), job.ended_at, *_sealed(job.id, job)
+def digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=16).digest()
+
+
+def job_rows(jobs: Iterable[Job]) -> tuple[list[tuple[object, ...]], dict[bytes, bytes]]:
+    """Their rows, and the templates that those name."""
+    rows: list[tuple[object, ...]] = []
+    named: dict[bytes, bytes] = {}
+    spec: Spec | None = None
+    template: Spec | None = None
+    for job in jobs:
+        try:
+            if job.spec is not spec:
+                before, (template, differences) = template, templates.split(spec := job.spec)
+                if template is not before:
+                    key, seed = digest(data := encode(template)), crc32(data)
+                    named[key] = data
+            record = encode((replace(job, spec=_NO_SPEC), differences))
+        except _UNENCODABLE as error:
+            templates.forget()  # This one's must not be held against its likes.
+            raise Unstorable(job.id, error) from None
+        columns = job.id, job.whole_id, job.spec.uid, str(job.state), job.ended_at
+        rows.append((*columns, key, crc32(record, seed), record))
+    return rows, named
 
 
 def step_row(step: Step) -> tuple[object, ...]:
-    return *step.id, *_sealed(step.id.job, step)
-
-
-def _sealed(job_id: int, value: Job | Step) -> tuple[int, bytes]:
     try:
-        record = encode(value)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise Unstorable(job_id, error) from None
-    return crc32(record), record
+        record = encode(step)
+    except _UNENCODABLE as error:
+        raise Unstorable(step.id.job, error) from None
+    return *step.id, crc32(record), record
 
 
-def sharing(jobs: Iterable[Job]) -> Iterator[Job]:
-    """Jobs from one environment mostly differ in little, so the rest is kept in memory once."""
-    latest: dict[bytes, Spec] = {}
-    for job in jobs:
-        spec, own = job.spec, job.spec.program
-        model = latest.get(own.context, spec)
-        program = replace(model.program, script=own.script, stdout=own.stdout, stderr=own.stderr)
-        alike = replace(model, program=program, name=spec.name, submit_line=spec.submit_line)
-        job.spec = model if model == spec else alike if alike == spec else spec
-        latest[own.context] = job.spec
-        yield job
+def intact_jobs(rows: Iterable[Any], damaged: set[int]) -> Iterator[Job]:
+    """From `JOB_ROWS`. The ids of those left out join `damaged`."""
+    for job_id, checksum, record, data in rows:
+        try:
+            template, seed = _template(data)
+            if crc32(record, seed) == checksum:
+                job, differences = _decode_job(record)
+                job.spec = templates.join(template, differences)
+                yield job
+                continue
+        except _DAMAGE:
+            pass
+        damaged.add(job_id)
 
 
-def intact(rows: Iterable[Any], decode: Callable[[bytes], T], damaged: set[int]) -> Iterator[T]:
-    """Rows are a job's id, a checksum and a record. The ids of those left out join `damaged`."""
+def intact_steps(rows: Iterable[Any], damaged: set[int]) -> Iterator[Step]:
+    """The same, from `STEPS_OF_JOBS`."""
     for job_id, checksum, record in rows:
         try:
             if crc32(record) == checksum:
-                yield decode(record)
+                yield _decode_step(record)
                 continue
-        except (TypeError, DecodeError):
+        except _DAMAGE:
             pass
         damaged.add(job_id)
+
+
+@lru_cache(256)
+def _template(data: bytes) -> tuple[Spec, int]:
+    return _decode_spec(data), crc32(data)

@@ -1,7 +1,7 @@
 """The store's format. `MIGRATIONS[n]` takes a store from version n to n + 1.
 
-Records are MessagePack maps, so a new field with a default needs no migration. The other columns
-copy fields of the record for the sake of queries.
+Records are made of MessagePack maps, so a new field with a default needs no migration. The other
+columns copy fields of the record for the sake of queries.
 """
 
 import os
@@ -44,12 +44,15 @@ MIGRATIONS = [
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, is_script INTEGER NOT NULL, data BLOB NOT NULL);
     CREATE INDEX environments ON blobs (digest) WHERE is_script = 0;
 
+    CREATE TABLE templates (digest BLOB PRIMARY KEY, spec BLOB NOT NULL) WITHOUT ROWID;
+
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY,
         whole_id INTEGER,  -- of its array or heterogeneous job
         uid INTEGER NOT NULL,
         state TEXT NOT NULL,
         ended_at REAL,
+        template BLOB NOT NULL,
         checksum INTEGER NOT NULL,
         record BLOB NOT NULL
     );

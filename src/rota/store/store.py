@@ -5,7 +5,7 @@ import time
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from hashlib import blake2b
+from operator import attrgetter
 from typing import Any
 
 from msgspec.msgpack import decode
@@ -13,33 +13,35 @@ from msgspec.msgpack import decode
 from rota.model.errors import Refused
 from rota.model.records import NAMED_TABLES, Changes, Snapshot
 from rota.store.connection import connect
-from rota.store.database import Deposed, Location, StoreError
-from rota.store.rows import decode_job, decode_step, encode, intact, job_row, sharing, step_row
+from rota.store.database import LISTED, Deposed, Location, StoreError, listed
+from rota.store.rows import (
+    JOB_ROWS,
+    STEPS_OF_JOBS,
+    encode,
+    intact_jobs,
+    intact_steps,
+    job_rows,
+    step_row,
+)
 from rota.store.schema import migrate
 
 log = logging.getLogger(__name__)
 
-# Tasks that did not succeed are needed for as long as their array is.
-_CURRENT_JOBS = """
-    WITH recent AS (
-        SELECT id, whole_id FROM jobs WHERE ended_at IS NULL
-        UNION ALL SELECT id, whole_id FROM jobs WHERE ended_at >= ?
-    )
-    SELECT id, checksum, record FROM jobs WHERE id IN (
-        SELECT id FROM recent
-        UNION ALL SELECT id FROM jobs
-        WHERE whole_id IN (SELECT whole_id FROM recent) AND state != 'COMPLETED'
-    ) ORDER BY id
-"""
-_STEPS_OF_RUNNING_JOBS = """
-    SELECT job, checksum, record FROM steps WHERE job IN (
-        SELECT id FROM jobs WHERE ended_at IS NULL AND state != 'PENDING'
-    ) ORDER BY job, attempt, number
+_UNFINISHED = f"{JOB_ROWS} WHERE ended_at IS NULL"
+_JUST_FINISHED = f"{JOB_ROWS} WHERE ended_at >= ?"
+# These are needed for as long as their array is.
+_OLDER_FAILURES = f"""
+    {JOB_ROWS} WHERE whole_id IN {LISTED} AND ended_at + 0 < ? AND state != 'COMPLETED'
 """
 _PUT_JOB = """
-    INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-    SET state = excluded.state, ended_at = excluded.ended_at,
+    INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+    SET state = excluded.state, ended_at = excluded.ended_at, template = excluded.template,
         checksum = excluded.checksum, record = excluded.record
+"""
+# A damaged one is mended by the next job that names it.
+_PUT_TEMPLATE = """
+    INSERT INTO templates VALUES (?, ?) ON CONFLICT (digest) DO UPDATE
+    SET spec = excluded.spec WHERE templates.spec != excluded.spec
 """
 _PUT_STEP = """
     INSERT INTO steps VALUES (?, ?, ?, ?, ?) ON CONFLICT (job, attempt, number) DO UPDATE
@@ -53,10 +55,6 @@ _PUT = "INSERT INTO {} VALUES (?, ?) ON CONFLICT ({}) DO UPDATE SET record = exc
 _SET_ASIDE = """
     UPDATE jobs SET state = 'DAMAGED', checksum = -1, ended_at = coalesce(ended_at, ?) WHERE id = ?
 """
-
-
-def digest(data: bytes) -> bytes:
-    return blake2b(data, digest_size=16).digest()
 
 
 class Store:
@@ -82,8 +80,13 @@ class Store:
 
     def load(self, finished_since: float) -> Snapshot:
         query, damaged = self.db.rows, set[int]()
-        jobs = list(sharing(intact(query(_CURRENT_JOBS, finished_since), decode_job, damaged)))
-        steps = list(intact(query(_STEPS_OF_RUNNING_JOBS), decode_step, damaged))
+        jobs = list(intact_jobs(query(_UNFINISHED), damaged))
+        running = listed([job.id for job in jobs if job.run])
+        jobs += intact_jobs(query(_JUST_FINISHED, finished_since), damaged)
+        wholes = listed({job.whole_id or 0 for job in jobs if job.array_id or job.leader})
+        jobs += intact_jobs(query(_OLDER_FAILURES, wholes, finished_since), damaged)
+        jobs.sort(key=attrgetter("id"))
+        steps = list(intact_steps(query(STEPS_OF_JOBS, running), damaged))
         if damaged:
             self._set_aside(damaged - self.damaged)
             jobs = [job for job in jobs if job.id not in damaged]
@@ -119,7 +122,9 @@ class Store:
         self.next_event += len(events)
         with self._fenced(changes.next_id):
             db.run_many(_PUT_BLOB, [(k, int(k in scripts), data) for k, data in blobs.items()])
-            db.run_many(_PUT_JOB, [job_row(job) for job in jobs])
+            rows, templates = job_rows(jobs)
+            db.run_many(_PUT_TEMPLATE, list(templates.items()))
+            db.run_many(_PUT_JOB, rows)
             db.run_many(_PUT_STEP, [step_row(step) for step in changes.steps.values()])
             db.run_many("INSERT INTO events VALUES (?, ?, ?, ?, ?)", events)
             for job_id, usage in changes.usage.items():

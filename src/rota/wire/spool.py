@@ -1,9 +1,9 @@
-"""What an agent and its shepherds share: a folder for each, and pickled plain values.
+"""What an agent and its shepherds share: a folder for each, and marshalled plain values.
 
 A shepherd outlives upgrades of the agent, so keys may be added here but never renamed.
 """
 
-import _pickle
+import marshal
 import os
 
 from rota.wire import frames
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 VERSION = 1
+_MARSHAL_FORMAT = 4  # Named, since the two may run different versions of Python.
 RECORD_BYTES = 4096
 SOCKET, RECORD, SCRIPT, CGROUP = "socket", "record", "slurm_script", "cgroup"
 
@@ -23,11 +24,11 @@ GPU_TAKEN = "a GPU was taken outside the cluster just before the start"
 
 
 def pack(message: "dict[str, Any]") -> bytes:
-    return frames.pack(bytes([VERSION]), _pickle.dumps(message, 5))
+    return frames.pack(bytes([VERSION]), marshal.dumps(message, _MARSHAL_FORMAT))
 
 
 def unpack(body: bytes) -> "dict[str, Any]":
-    message: dict[str, Any] = _pickle.loads(body)
+    message: dict[str, Any] = marshal.loads(body)
     return message
 
 
@@ -37,7 +38,7 @@ def read_record(folder: str) -> "dict[str, Any] | None":
         with open(os.path.join(folder, RECORD), "rb") as file:
             data = file.read()
         return unpack(data[frames.HEADER_SIZE :]) if frames.body_size(data) else None
-    except (FileNotFoundError, NotADirectoryError, EOFError, _pickle.UnpicklingError):
+    except (FileNotFoundError, NotADirectoryError, EOFError, ValueError, TypeError):
         return None  # Records are not synced, so a power cut may leave any of these.
 
 

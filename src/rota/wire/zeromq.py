@@ -20,18 +20,13 @@ def _sender_key(frame: zmq.Frame) -> str:
 class Endpoint:
     """Calls `on_message` with the parts of each message and then, if asked, its sender's key."""
 
-    def __init__(
-        self,
-        kind: int | zmq.SyncSocket,
-        on_message: Callable[..., None],
-        names_sender: bool = False,
-    ) -> None:
+    def __init__(self, kind: int | zmq.SyncSocket, on_message: Callable[..., None]) -> None:
         self.socket = zmq.Context.instance().socket(kind) if isinstance(kind, int) else kind
         # Never drop or block: each sender bounds what it has in flight.
         self.socket.hwm = self.socket.linger = 0
         # Each connection starts afresh, with no messages left over from the last.
         self.socket.immediate = True
-        self._on_message, self._names_sender = on_message, names_sender
+        self._on_message, self.names_sender = on_message, False
         self._loop = asyncio.get_running_loop()
         self._fd = self.socket.fileno()
         self._loop.add_reader(self._fd, self._drain)
@@ -57,11 +52,13 @@ class Endpoint:
         socket = self.socket
         try:
             while not socket.closed and socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
-                if self._names_sender:
-                    route, *_, body = socket.recv_multipart(copy=False)
-                    self._on_message(route.bytes, body.bytes, _sender_key(body))
+                frames = [socket.recv(copy=False)]
+                while frames[-1].more:
+                    frames.append(socket.recv(copy=False))
+                if self.names_sender:
+                    self._on_message(frames[0].bytes, frames[-1].bytes, _sender_key(frames[-1]))
                 else:
-                    self._on_message(*socket.recv_multipart())
+                    self._on_message(*[frame.bytes for frame in frames])
         except Exception:
             self._loop.call_soon(self._drain)
             raise

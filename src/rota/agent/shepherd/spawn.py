@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 CANNOT_EXECUTE, CANNOT_PREPARE = 2, -53
 _TASK_PID = b"SLURM_TASK_PID"
 _PMI_FD = 50
+_OWN_UID, _SCRIPT_MODE = os.geteuid(), 0o100700  # a regular file
 
 
 class LaunchError(Exception):
@@ -152,18 +153,38 @@ def _interpreter(script: bytes) -> list[bytes]:
 
 
 def _save(script: bytes, folder: str, credentials: tuple[int, int, list[int]] | None) -> bytes:
-    path = os.fsencode(os.path.join(folder, spool.SCRIPT))
+    path = os.fsencode(f"{folder}/{spool.SCRIPT}")
+    uid, gid = credentials[:2] if credentials else (_OWN_UID, -1)
+    fd = _reopen(path, uid, len(script)) or _create(path, uid, gid)
     try:
-        os.unlink(path)  # The last job may have changed or linked it.
-    except FileNotFoundError:
-        pass
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700)
-    try:
-        os.fchmod(fd, 0o700)
         while script:
             script = script[os.write(fd, script) :]
-        if credentials:
-            os.fchown(fd, *credentials[:2])
     finally:
         os.close(fd)
     return path
+
+
+def _reopen(path: bytes, uid: int, size: int) -> int | None:
+    """A new file costs as much as the rest of a launch. But the last job may have been another
+    user's, or have changed or linked its script."""
+    try:
+        old = os.lstat(path)
+        if (old.st_uid, old.st_mode, old.st_nlink) == (uid, _SCRIPT_MODE, 1):
+            cut = os.O_TRUNC if old.st_size > size else 0
+            return os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK | cut)
+    except OSError:
+        pass
+    return None
+
+
+def _create(path: bytes, uid: int, gid: int) -> int:
+    if os.path.lexists(path):
+        os.unlink(path)
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700)
+    try:
+        os.fchmod(fd, _SCRIPT_MODE)
+        os.fchown(fd, uid, gid)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd

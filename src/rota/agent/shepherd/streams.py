@@ -115,7 +115,7 @@ class Streams:
             return file
         ours, theirs = os.pipe()
         self._child_ends.append(theirs)
-        total = task["variables"].get(b"SLURM_NTASKS", b"1")
+        total = task["variables"].get(b"SLURM_STEP_NUM_TASKS", b"1")
         label = b"%*d: " % (len(str(int(total) - 1)), task["rank"]) if launch.label else b""
         by_line = launch.label or (total != b"1" and not launch.unbuffered)
         self._outlets.append(Outlet(ours, sink, label, by_line))

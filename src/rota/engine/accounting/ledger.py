@@ -88,7 +88,7 @@ class Standing:
 
     def count(self, sign: int) -> None:
         for tally in self.tallies:
-            tally.count_waiting(sign * self.waiting)
+            tally.waiting += sign * self.waiting
             for entry in self.entries.values():
                 (tally.enter if sign > 0 else tally.leave)(entry)
 
@@ -131,10 +131,10 @@ class Ledger:
             self._caps.setdefault(cap.tally, {})[cap] = None
 
     def count_waiting(self, spec: Spec, tasks: int) -> None:
-        standing = self.standing(spec, *spec.queues)
+        standing = self.standings[spec.user, spec.account, spec.qos, spec.queues]
         standing.waiting += tasks
         for tally in standing.tallies:
-            tally.count_waiting(tasks)
+            tally.waiting += tasks
 
     def book(
         self, job: Job, queue: str, shares: Iterable[Share], start: float, deadline: float | None

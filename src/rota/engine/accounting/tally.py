@@ -15,8 +15,6 @@ _SHIFTS = {name: position * _LANE_BITS for position, name in enumerate(_LANES)}
 _MASK = (1 << _LANE_BITS) - 1
 _SECOND = 1e9  # thousandths of an amount, times thousandths of a factor, times milliseconds
 
-ONE_SUBMITTED = 1000
-
 
 def pack(amounts: dict[str, float], scale: float = 1000) -> int:
     return sum([round(amount * scale) << _SHIFTS[name] for name, amount in amounts.items()])
@@ -64,7 +62,7 @@ class Entry(NamedTuple):
 class Tally:
     __slots__ = (
         "_held", "_rate", "_since", "_spent", "_timed_rate", "_until", "_usage", "_usage_at",
-        "id", "nodes",
+        "id", "nodes", "waiting",
     )  # fmt: skip
 
     def __init__(self, scope: ScopeId) -> None:
@@ -72,9 +70,7 @@ class Tally:
         self.nodes: dict[int, int] = {}  # its runs on each
         self._held = self._rate = self._since = self._timed_rate = self._until = self._spent = 0
         self._usage = self._usage_at = 0.0
-
-    def count_waiting(self, tasks: int) -> None:
-        self._held += tasks * ONE_SUBMITTED
+        self.waiting = 0  # tasks
 
     def enter(self, entry: Entry) -> None:
         held, rate, since, timed_rate, until, nodes = entry
@@ -104,15 +100,17 @@ class Tally:
 
     @property
     def is_idle(self) -> bool:
-        return not self._held
+        return not (self._held or self.waiting)
 
     @property
-    def holding(self) -> tuple[int, int]:
+    def holding(self) -> tuple[int, int, int]:
         """Equal for tallies that hold the same."""
-        return self._held, len(self.nodes)
+        return self._held, self.waiting, len(self.nodes)
 
     def held(self, name: str) -> float:
-        return len(self.nodes) if name == "node" else _lane(self._held, name) / 1000
+        if name == "node":
+            return len(self.nodes)
+        return _lane(self._held, name) / 1000 + self.waiting * (name == "submitted")
 
     def used_s(self, name: str, now: float) -> float:
         """Resource seconds so far, those of running jobs included."""
