@@ -20,7 +20,7 @@ from rota.wire.sockets import Address
 
 # Paths travel in the environment, so that `pkill -f python` in a job misses its shepherd.
 _PROGRAM = (
-    "import os, sys; sys.path.append(os.environ['ROTA_LIBRARY']);"
+    "import gc, os, sys; gc.disable(); sys.path.append(os.environ['ROTA_LIBRARY']);"
     " from rota.agent.shepherd.main import main; main(os.environ['ROTA_SLOT'])"
 )
 

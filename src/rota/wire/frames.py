@@ -29,10 +29,10 @@ class Reader:
     def __init__(self) -> None:
         self.buffer = bytearray()
 
-    def feed(self, data: bytes) -> list[tuple[bytes, bytes]]:
+    def feed(self, data: bytes | memoryview) -> list[tuple[bytes, bytes]]:
         buffer, frames = self.buffer, []
         buffer += data
-        while len(buffer) >= (end := HEADER_SIZE + body_size(buffer)):
+        while buffer and len(buffer) >= (end := HEADER_SIZE + body_size(buffer)):
             frames.append((bytes(buffer[:1]), bytes(buffer[HEADER_SIZE:end])))
             del buffer[:end]
         return frames

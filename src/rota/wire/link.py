@@ -9,6 +9,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+# To ask for so much afresh would map and unmap memory for every message.
+_SCRATCH = memoryview(bytearray(2**17))
+
+
 class Link:
     def __init__(self, socket: _socket.socket) -> None:
         socket.setblocking(False)
@@ -31,7 +35,7 @@ class Link:
     def receive(self) -> "list[dict[str, Any]] | None":
         """What has arrived, or None once the other end has gone."""
         try:
-            data = self.socket.recv(2**17)
+            data = _SCRATCH[: self.socket.recv_into(_SCRATCH)]
         except BlockingIOError:
             return []
         except ConnectionError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal as signal
 import _socket
+import gc
 import os
 import resource
 import select
@@ -75,8 +76,10 @@ class Shepherd:
             self.run.streams.watch(reads, writes)
             wait_s = max(0.0, min(wait_s, self.run.next_alarm() - time.time()))
         poll = select.poll()
-        for fd in reads.keys() | writes.keys():
-            poll.register(fd, select.POLLIN * (fd in reads) | select.POLLOUT * (fd in writes))
+        for fd in reads:
+            poll.register(fd, select.POLLIN)
+        for fd in writes:
+            poll.register(fd, select.POLLIN * (fd in reads) | select.POLLOUT)
         for fd, events in poll.poll(wait_s * 1000):
             if fd in writes and events != select.POLLIN:
                 writes[fd]()
@@ -141,4 +144,7 @@ def main(folder: str) -> None:
     # Libraries in the agent, such as NVIDIA's, open files that would reach every job.
     os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     become_subreaper()
-    Shepherd(folder).serve()
+    shepherd = Shepherd(folder)
+    gc.freeze()
+    gc.enable()
+    shepherd.serve()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # The exit codes that Slurm gives for the same faults.
 CANNOT_EXECUTE, CANNOT_PREPARE = 2, -53
-_TASK_PID = b"SLURM_TASK_PID"
+_TASK_PID, _MARK = b"SLURM_TASK_PID", spool.MARK.encode()
 _PMI_FD = 50
 _OWN_UID, _SCRIPT_MODE = os.geteuid(), 0o100700  # a regular file
 
@@ -39,9 +39,7 @@ class Spawner:
         self, launch: Launch, confinement: Confinement, folder: str, own_limits: bytes
     ) -> None:
         self.launch, self.confinement = launch, confinement
-        self.environment = self._parse(launch.environment) | {
-            spool.MARK.encode(): launch.mark.encode()
-        }
+        self.environment = self._parse(launch.environment)
         self.argv = list(launch.argv)
         if launch.script is not None:
             self.argv[:1] = (
@@ -75,6 +73,7 @@ class Spawner:
     def spawn(self, task: dict[str, Any], streams: Streams) -> int:
         files = streams.connect(task)
         environment = self.environment | task["variables"]
+        environment[_MARK] = self.launch.mark.encode()
         if streams.pmi:
             environment |= {
                 b"PMI_RANK": b"%d" % task["rank"],

@@ -141,9 +141,10 @@ class Streams:
     def watch(self, reads: Handlers, writes: Handlers) -> None:
         if self.pmi:
             self.pmi.watch(reads)
-        if self._stream.has_room or not self._attended:
+        if self._outlets and (self._stream.has_room or not self._attended):
             reads.update((outlet.fd, outlet.pump) for outlet in self._outlets if outlet.is_open)
-        writes.update((fd, self._feed) for fd, unread in self._inlets.items() if unread)
+        if self._inlets:
+            writes.update((fd, self._feed) for fd, unread in self._inlets.items() if unread)
 
     def receive(self, packet: bytes) -> None:
         channel, data = self._stream.receive(packet) or (None, b"")
