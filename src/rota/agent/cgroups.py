@@ -32,11 +32,14 @@ def granted_group() -> Path | None:
     return group if group and os.access(group / "cgroup.procs", os.W_OK) else None
 
 
-def remove(group: Path, tries: int = 500) -> None:
+def remove(group: Path | str, tries: int = 500) -> None:
     """Wait a little for its last process to leave, and remove it with any groups inside."""
+    with suppress(OSError):
+        return os.rmdir(group)  # This nearly always does it.
     for _ in range(tries):
         with suppress(OSError):
             for folder, _, _ in os.walk(group, topdown=False):
                 os.rmdir(folder)
-            return
+            break
         time.sleep(0.01)
+    return None

@@ -6,11 +6,13 @@ rota-NODE-HASH/unbooked/JOB.ATTEMPT/STEP    together limited to what nobody has 
 
 import errno
 import os
+import re
 import signal
 import time
 from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
+from os.path import dirname
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +24,7 @@ CONTROLLERS = ("cpu", "memory", "devices")
 
 _CPU_PERIOD_US = 100_000
 _LEAST_UNBOOKED_MB = 32
-_NVIDIA_MAJOR = 195
+_NVIDIA_MAJOR, _NVIDIA_DEVICE = 195, re.compile("^nvidia([0-9]+)$", re.MULTILINE)
 _EVICTED = "evicted"
 
 
@@ -47,6 +49,7 @@ def hierarchies() -> dict[str, Hierarchy]:
 class Enforcer:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
+        self._unbooked_mb: int | None = None  # as last set
         self._name = f"rota-{machine.name}-{sha256(machine.home).hexdigest()[:8]}"
 
     @cached_property
@@ -59,106 +62,116 @@ class Enforcer:
     def step_name(number: int) -> str:
         return f"step{number}"
 
-    def job_groups(self, job: str, is_booked: bool) -> list[Path]:
+    def job_groups(self, job: str, is_booked: bool) -> list[str]:
         return sorted({self._group(controller, job, is_booked) for controller in self._in})
 
     def limit_job(self, job: str, tenant: Tenant) -> None:
         is_booked = bool(tenant.memory_mb)
-        for controller in self._in:
-            self._make(controller, self._group(controller, job, is_booked))
         if "cpu" in self._in:
-            group, quota = self._group("cpu", job, is_booked), tenant.cpus * _CPU_PERIOD_US
+            group = self._make("cpu", self._group("cpu", job, is_booked))
+            quota = tenant.cpus * _CPU_PERIOD_US
             if self._in["cpu"].is_v2:
-                (group / "cpu.max").write_text(f"{quota} {_CPU_PERIOD_US}")
+                _set(group, "cpu.max", f"{quota} {_CPU_PERIOD_US}")
             else:
                 with suppress(OSError):  # Refused if a container's own quota is lower still.
-                    (group / "cpu.cfs_quota_us").write_text(str(quota))
-        if "memory" in self._in and is_booked:
-            self._limit_memory(self._group("memory", job, is_booked), tenant.memory_mb)
+                    _set(group, "cpu.cfs_quota_us", str(quota))
+        if "memory" in self._in:
+            group = self._make("memory", self._group("memory", job, is_booked))
+            if is_booked:
+                self._limit_memory(group, tenant.memory_mb)
 
     def limit_unbooked(self, booked_mb: int) -> None:
-        if "memory" not in self._in:
-            return None
+        left_mb = max(_LEAST_UNBOOKED_MB, self._machine.memory_mb - booked_mb)
+        if "memory" not in self._in or left_mb == self._unbooked_mb:
+            return
         group = self._make("memory", self._group("memory", "", is_booked=False))
         # v2 makes room by itself. v1 refuses a limit below the use, so the largest job must go.
         for _ in range(500):
             try:
-                return self._limit_memory(
-                    group, max(_LEAST_UNBOOKED_MB, self._machine.memory_mb - booked_mb)
-                )
+                self._limit_memory(group, left_mb)
+                self._unbooked_mb = left_mb
+                return
             except OSError as error:
                 if error.errno != errno.EBUSY:
                     raise
-            jobs = [job for job in group.iterdir() if job.is_dir()]
+            jobs = [job for job in Path(group).iterdir() if job.is_dir()]
             if largest := max(
                 jobs, key=lambda job: int((job / "memory.usage_in_bytes").read_text()), default=None
             ):
                 _evict(largest)
             time.sleep(0.02)
-        return None
 
     def prepare_step(self, job: str, launch: Launch, tenant: Tenant) -> dict[str, Any]:
         is_booked, step = bool(tenant.memory_mb), self.step_name(launch.step.number)
-        groups = {
-            name: self._make(name, self._group(name, job, is_booked) / step) for name in self._in
-        }
+        hidden = self._others_gpus(launch.gpus) if "devices" in self._in else []
+        # A group is dear, so v1's for devices is made only if there is something to hide.
+        needed = [name for name, at in self._in.items() if name != "devices" or hidden or at.is_v2]
+        groups = {n: self._make(n, f"{self._group(n, job, is_booked)}/{step}") for n in needed}
         extra: dict[str, Any] = {
-            "groups": sorted({str(group) for group in groups.values()}),
+            "groups": sorted(set(groups.values())),
             "dies_first": not is_booked,
+            "hides_gpus": "devices" in self._in,
         }
         if memory := groups.get("memory"):
             events = "memory.events" if self._in["memory"].is_v2 else "memory.oom_control"
-            extra |= {"oom_events": str(memory / events), "evicted": str(memory.parent / _EVICTED)}
-        if devices := groups.get("devices"):
-            self._hide_gpus(devices, launch.gpus)
-            extra["hides_gpus"] = True
+            extra |= {
+                "oom_events": f"{memory}/{events}",
+                "evicted": f"{dirname(memory)}/{_EVICTED}",
+            }
+        if hidden:
+            self._hide(groups["devices"], hidden)
         return extra
 
     def close(self) -> None:
         for base, _ in self._in.values():
             cgroups.remove(base / self._name, 1)
 
-    def _group(self, controller: str, job: str, is_booked: bool) -> Path:
-        return (
-            self._in[controller].base / self._name / ("booked" if is_booked else "unbooked") / job
-        )
+    # Groups are plain text here: to make paths of them would cost more than the kernel's work.
 
-    def _make(self, controller: str, group: Path) -> Path:
+    def _group(self, controller: str, job: str, is_booked: bool) -> str:
+        kind = "booked" if is_booked else "unbooked"
+        return f"{self._in[controller].base}/{self._name}/{kind}/{job}".removesuffix("/")
+
+    def _make(self, controller: str, group: str) -> str:
         base, is_v2 = self._in[controller]
-        if not group.exists():
-            if group.parent != base:
-                self._make(controller, group.parent)
+        if not os.access(group, os.F_OK):
+            if (parent := dirname(group)) != str(base):
+                self._make(controller, parent)
             if is_v2 and (
                 wanted := [f"+{c}" for c, h in self._in.items() if h.is_v2 and c != "devices"]
             ):
-                (group.parent / "cgroup.subtree_control").write_text(" ".join(wanted))
-            group.mkdir(exist_ok=True)
+                _set(parent, "cgroup.subtree_control", " ".join(wanted))
+            with suppress(FileExistsError):
+                os.mkdir(group)
         return group
 
-    def _limit_memory(self, group: Path, megabytes: int) -> None:
+    def _limit_memory(self, group: str, megabytes: int) -> None:
         is_v2 = self._in["memory"].is_v2
-        (group / ("memory.max" if is_v2 else "memory.limit_in_bytes")).write_text(f"{megabytes}M")
+        _set(group, "memory.max" if is_v2 else "memory.limit_in_bytes", f"{megabytes}M")
         with suppress(FileNotFoundError, PermissionError):  # There may be no swap to escape to.
-            (group / ("memory.swap.max" if is_v2 else "memory.swappiness")).write_text("0")
+            _set(group, "memory.swap.max" if is_v2 else "memory.swappiness", "0")
 
-    def _hide_gpus(self, group: Path, own: tuple[int, ...]) -> None:
+    def _others_gpus(self, own: tuple[int, ...]) -> list[int]:
+        """By minor number, with those that the cluster was told to leave alone."""
         known = {
             gpu.index: gpu.index if gpu.minor is None else gpu.minor for gpu in self._machine.gpus
         }
-        # Also those that the cluster was told to leave alone.
-        present = {
-            int(path.name[6:])
-            for path in Path("/dev").glob("nvidia[0-9]*")
-            if path.name[6:].isdigit()
-        }
-        minors = sorted(
+        present = set(map(int, _NVIDIA_DEVICE.findall("\n".join(os.listdir("/dev")))))
+        return sorted(
             ({*known.values()} | present) - {known[index] for index in own if index in known}
         )
-        if not self._in["devices"].is_v2:
+
+    def _hide(self, group: str, minors: list[int]) -> None:
+        if self._in["devices"].is_v2:
+            device_filter.deny(Path(group), _NVIDIA_MAJOR, minors)
+        else:
             for minor in minors:
-                (group / "devices.deny").write_text(f"c {_NVIDIA_MAJOR}:{minor} rwm")
-        elif minors:
-            device_filter.deny(group, _NVIDIA_MAJOR, minors)
+                _set(group, "devices.deny", f"c {_NVIDIA_MAJOR}:{minor} rwm")
+
+
+def _set(group: str, setting: str, value: str) -> None:
+    with open(f"{group}/{setting}", "wb", buffering=0) as file:
+        file.write(value.encode())
 
 
 def _evict(job: Path) -> None:

@@ -6,8 +6,8 @@ A file for each job lets the next agent carry on.
 
 import asyncio
 import os
+import secrets
 import shutil
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ class Tenants:
     def forget_step(self, step: StepId) -> None:
         if self._holdings and (holding := self._holdings.get(f"{step.job}.{step.attempt}")):
             for group in holding.groups:
-                self._thread.submit(cgroups.remove, Path(group, Enforcer.step_name(step.number)), 1)
+                self._thread.submit(cgroups.remove, f"{group}/{Enforcer.step_name(step.number)}", 1)
 
     def vacate(self, job: int, attempt: int) -> None:
         self._thread.submit(self._vacate, f"{job}.{attempt}")
@@ -62,24 +62,29 @@ class Tenants:
     def _admit(self, launch: Launch, tenant: Tenant) -> dict[str, Any]:
         name = f"{launch.step.job}.{launch.step.attempt}"
         holding = self._holdings.get(name)
-        if holding is None:
+        if is_new := holding is None:
             groups = self._enforcer.job_groups(name, is_booked=bool(tenant.memory_mb))
-            holding = self._holdings[name] = Holding(tenant.memory_mb, list(map(str, groups)))
+            holding = self._holdings[name] = Holding(tenant.memory_mb, groups)
+        assert holding
+        if makes_tmp := tenant.wants_tmp and holding.tmp is None:
+            tmp = f"{PRIVATE_TMP_PREFIX}{launch.step.job}-{secrets.token_hex(6)}"
+            os.mkdir(tmp, 0o700)
+            holding.tmp = tmp
+            os.chown(tmp, tenant.uid, -1)
+        if is_new or makes_tmp:
             self._save(name, holding)
+        if is_new:
             self._enforcer.limit_job(name, tenant)
             self._share_out_memory()
-        if tenant.wants_tmp and holding.tmp is None:
-            parent, prefix = os.path.split(f"{PRIVATE_TMP_PREFIX}{launch.step.job}-")
-            holding.tmp = tempfile.mkdtemp(prefix=prefix, dir=parent)
-            os.chown(holding.tmp, tenant.uid, -1)
-            self._save(name, holding)
         for task in launch.tasks if tenant.wants_tmp and holding.tmp else ():
             task.variables[b"TMPDIR"] = os.fsencode(holding.tmp or "")
         return self._enforcer.prepare_step(name, launch, tenant)
 
     def _save(self, name: str, holding: Holding) -> None:
-        self._folder.mkdir(exist_ok=True)
-        (self._folder / name).write_bytes(msgspec.json.encode(holding))
+        if not os.path.isdir(self._folder):
+            os.mkdir(self._folder)
+        with open(f"{self._folder}/{name}", "wb", buffering=0) as file:
+            file.write(msgspec.json.encode(holding))
 
     def _share_out_memory(self) -> None:
         self._enforcer.limit_unbooked(sum(each.memory_mb for each in self._holdings.values()))
@@ -91,7 +96,7 @@ class Tenants:
 
     def _sweep(self, name: str, holding: Holding) -> None:
         for group in holding.groups:
-            cgroups.remove(Path(group))
+            cgroups.remove(group)
         if holding.tmp:
             shutil.rmtree(holding.tmp, ignore_errors=True)  # It follows no link of the user's.
         (self._folder / name).unlink(missing_ok=True)

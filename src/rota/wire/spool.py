@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 VERSION = 1
-_MARSHAL_FORMAT = 4  # Named, since the two may run different versions of Python.
+_MARSHAL_FORMAT = 2  # Every Python reads it, and later ones are slower: they intern each key.
 RECORD_BYTES = 4096
 SOCKET, RECORD, SCRIPT, CGROUP = "socket", "record", "slurm_script", "cgroup"
 

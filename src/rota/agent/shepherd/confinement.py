@@ -60,5 +60,7 @@ class Confinement:
 
 
 def _write(path: str, data: bytes) -> None:
-    with open(path, "wb", buffering=0) as file:
-        file.write(data)
+    """After a fork every page that Python touches is copied, so this does without file objects."""
+    fd = os.open(path, os.O_WRONLY)
+    os.write(fd, data)
+    os.close(fd)
