@@ -9,6 +9,7 @@ from bench.peers import SLURM_PEER
 BENCHMARKS = (
     "throughput",
     "latency",
+    "interfaces",
     "steps",
     "scale",
     "planning",

@@ -49,13 +49,18 @@ class LightAgent:
                 self.is_admitted = True
 
 
+def roomy_context(sockets: int) -> zmq.Context:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    context = zmq.Context()
+    context.set(zmq.MAX_SOCKETS, sockets)
+    return context
+
+
 @contextmanager
 def agents_for(targets: list[Target], cpus: int) -> Iterator[list[LightAgent]]:
     """Nodes n1, n2 and so on. The list fills as they start."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    context, done, agents = zmq.Context(), threading.Event(), []
-    context.set(zmq.MAX_SOCKETS, len(targets))
+    context, done, agents = roomy_context(len(targets)), threading.Event(), []
 
     async def serve() -> None:
         for number, target in enumerate(targets, start=1):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import psutil
 
@@ -102,6 +103,19 @@ def rota_controller() -> Iterator[Commands]:
                 yield commands
             finally:
                 process.terminate()
+
+
+@contextmanager
+def web(commands: Commands) -> Iterator[Callable[[str], bytes]]:
+    """Gives a function that gets a path from `rota web`."""
+    argv = commands.argv(ROTA, "web", "--port=0", "--json")
+    with subprocess.Popen(argv, env=commands.environment, stdout=subprocess.PIPE) as server:
+        try:
+            origin, token = json.loads(server.stdout.readline())["link"].split("/?token=")
+            headers = {"Authorization": f"Bearer {token}"}
+            yield lambda path: urlopen(Request(origin + path, headers=headers)).read()
+        finally:
+            server.terminate()
 
 
 def time_ms(argv: list[str], environment: dict[str, str]) -> float:
