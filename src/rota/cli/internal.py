@@ -22,7 +22,7 @@ _STOP_MARGIN_S = 30
 async def _describe(call: Call, _args: Arguments) -> None:
     service = call.service
     await service.change(lambda _: None)  # Inventories that have arrived are then in effect.
-    peers, jobs = service.agents.peers, service.cluster.jobs.values()
+    peers = service.agents.peers
     described = {
         name: {
             "pid": peers[name].pid if host.online and name in peers else None,
@@ -34,9 +34,8 @@ async def _describe(call: Call, _args: Arguments) -> None:
         }
         for name, host in service.cluster.hosts.named.items()
     }
-    running = sum(job.state in ACTIVE for job in jobs)
-    pending = sum(job.task_count for job in jobs if job.state is State.PENDING)
-    counts = {"running": running, "pending": pending}
+    pending = sum(tasks for _, tasks in service.cluster.pending_tasks())
+    counts = {"running": len(service.cluster.active_jobs()), "pending": pending}
     problem = service.kubernetes and service.kubernetes.problem
     forwarders = {
         peer.pid: n.partition(FORWARDER)[0] for n, peer in peers.items() if FORWARDER in n

@@ -7,6 +7,7 @@ from typing import Any
 from rota.cli.output import JSON, print_json, print_rows
 from rota.cli.selection import IDS, look_up, selected
 from rota.controller.call import Call, decode
+from rota.controller.pacing import ordered
 from rota.engine import control
 from rota.engine.cluster import Cluster
 from rota.engine.reasons import PRIORITY, RESOURCES
@@ -27,7 +28,7 @@ _FAILED_LAUNCHES_SHOWN = 5
 def describe(row: Facts) -> dict[str, Any]:
     job, (cpus, memory_mb, gpus) = row.job, row.exact_resources
     gang = job.spec.gang and row.listing.cluster.gangs.by_id.get(job.spec.gang[0])
-    has_exited = job.state not in LIVE and row.run is not None
+    has_exited, (word, detail) = job.state not in LIVE and row.run is not None, row.reason
     return {
         "id": job.id,
         "label": job.label,
@@ -42,8 +43,8 @@ def describe(row: Facts) -> dict[str, Any]:
         "queue": row.queue,
         "priority": row.priority,
         "state": job.state,
-        "reason": None if row.reason.word == "None" else row.reason.word,
-        "detail": row.reason.detail,
+        "reason": None if word == "None" else word,
+        "detail": detail,
         "nodes": [share.node for share in row.shares],
         "housekeeping_nodes": row.listing.housekeeping.get(job.id, []),
         "cpus": round(cpus, 3),
@@ -65,9 +66,9 @@ def describe(row: Facts) -> dict[str, Any]:
 
 
 def note(row: Facts) -> str:
-    word, detail = row.reason
+    word, detail = reason = row.reason
     if row.job.state is State.PENDING:
-        in_line = row.reason in (PRIORITY, RESOURCES)
+        in_line = reason in (PRIORITY, RESOURCES)
         if start := row.start_estimate:
             wait = f"should start in {format_duration(max(0, start - row.listing.clock.now))}"
             return (
@@ -120,20 +121,17 @@ async def jobs(call: Call, args: Arguments) -> None:
         return await print_jobs(call, args, await look_up(call, selected(args)))
     if "all" in args:
         stored = await call.jobs_since(0)
-        return await print_jobs(call, args, sorted(stored, key=id_order))
+        return await print_jobs(call, args, await ordered(stored, id_order))
     listing = Listing(call, call.service.cluster)
-    current = sorted(listing.current_jobs(), key=id_order)
-    shown = {job.id: job for job in current if job.state in LIVE or job.id in listing.housekeeping}
+    current, cleaning = listing.current_jobs(), listing.housekeeping
+    shown = {job.id: job for job in current if job.state in LIVE or job.id in cleaning}
     # Housekeeping can outlast the time for which a finished job is kept at hand.
-    if older := listing.housekeeping.keys() - shown.keys():
+    if older := {job_id for job_id in cleaning if job_id not in shown}:
         shown |= {job.id: job for job in await call.stored_jobs(older) if job.id in older}
-    await print_jobs(call, args, sorted(shown.values(), key=id_order))
+    await print_jobs(call, args, await ordered(list(shown.values()), id_order))
     # These may have left no output file, and would otherwise vanish without a trace.
-    failed = [
-        job
-        for job in current
-        if job.state is State.FAILED and job.detail and job.spec.uid == call.uid
-    ]
+    own = (job for job in current if job.detail and job.spec.uid == call.uid)
+    failed = sorted((job for job in own if job.state is State.FAILED), key=id_order)
     if failed and "json" not in args:
         call.say("", *(f"Job {j.label}: {j.detail}" for j in failed[-_FAILED_LAUNCHES_SHOWN:]))
     return None

@@ -9,7 +9,6 @@ from rota.controller.call import Call
 from rota.engine import admission, control
 from rota.engine.cluster import Cluster
 from rota.model import hostlist
-from rota.model.job import ACTIVE, State
 from rota.model.units import format_duration
 from rota.slurm.command import Arguments, Command
 from rota.slurm.getopt import Option, UsageError
@@ -23,12 +22,10 @@ _SWITCHES = {
 
 
 def _describe(cluster: Cluster, names: list[str]) -> list[dict[str, Any]]:
-    running, pending = Counter[str](), Counter[str]()
-    for job in cluster.jobs.values():
-        if job.run and job.state in ACTIVE:
-            running[job.run.queue] += 1
-        elif job.state is State.PENDING:
-            pending.update(dict.fromkeys(job.spec.queues, job.task_count))
+    running = Counter(job.run.queue for job in cluster.active_jobs() if job.run)
+    pending = Counter[str]()
+    for party, tasks in cluster.pending_tasks():
+        pending.update(dict.fromkeys(party.queues, tasks))
     described = []
     for name in names:
         admission.check_queue_name(cluster, name)

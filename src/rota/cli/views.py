@@ -11,6 +11,8 @@ from rota.cli.jobs import describe, note
 from rota.cli.output import JSON, print_json, print_object
 from rota.cli.selection import look_up, selected
 from rota.controller.call import Call, decode
+from rota.controller.pacing import gathered
+from rota.engine.forecast import Reach
 from rota.engine.hosts import Host
 from rota.model import filenames, hostlist
 from rota.model.errors import Code, Refused
@@ -25,7 +27,7 @@ from rota.slurm.getopt import Option
 from rota.slurm.values import natural, user_id
 from rota.store.lookups import Search
 
-_MOST_BARS = 100
+_MOST_BARS, _PLANNED_PER_BAR = 100, 20
 _PRIVATE = "Only its owner and administrators can see a job's script and output."
 
 
@@ -78,9 +80,9 @@ def _node(listing: Listing, host: Host) -> NodeRow:
 
 
 def _in_state(listing: Listing, state: State) -> list[Job]:
-    return [
-        job for job in listing.call.visible(listing.cluster.jobs.values()) if job.state is state
-    ]
+    cluster = listing.cluster
+    jobs = cluster.active_jobs() if state in ACTIVE else cluster.jobs.values()
+    return [job for job in listing.call.visible(jobs) if job.state is state]
 
 
 async def _running(listing: Listing, _: Arguments) -> Iterator[JobRow]:
@@ -146,22 +148,26 @@ async def _history(listing: Listing, args: Arguments) -> object:
     search = Search(uid, args.get("state"), args.get("array"), args.get("before"))
     newest = call.service.history.newest_jobs
     jobs, total = await asyncio.to_thread(newest, search, args.get("offset", 0), args["limit"])
-    return {"jobs": [describe(Facts(listing, job)) for job in call.visible(jobs)], "total": total}
+    rows = (describe(Facts(listing, job)) for job in call.visible(jobs))
+    return {"jobs": await gathered(rows), "total": total}
 
 
 async def _counts(listing: Listing, _: Arguments) -> object:
     """Live jobs and tasks, by state."""
     counts = Counter(dict.fromkeys((State.RUNNING, State.PENDING, State.COMPLETING), 0))
-    for job in listing.call.visible(listing.cluster.jobs.values()):
-        if job.state in counts:
-            counts[job.state] += job.task_count
+    call, cluster = listing.call, listing.cluster
+    counts.update(job.state for job in call.visible(cluster.active_jobs()))
+    for party, tasks in cluster.pending_tasks():
+        counts[State.PENDING] += tasks * (call.reader is None or party.user == call.account.pw_name)
     return counts
 
 
 async def _timeline(listing: Listing, _: Arguments) -> object:
     """The running jobs that end first, and the waiting jobs that start first."""
     waits = _in_state(listing, State.PENDING)
-    estimates = await listing.forecasts.refresh() if waits else {}
+    # The first in line need not be the first to start, so this looks well beyond them.
+    reach = Reach(most=_PLANNED_PER_BAR * _MOST_BARS)
+    estimates = await listing.forecasts.refresh(reach) if waits else {}
     running = _in_state(listing, State.RUNNING)
     planned = [job for job in waits if job.id in estimates and estimates[job.id].is_known]
     chosen = [

@@ -13,7 +13,7 @@ from rota.controller.call import Call
 from rota.engine import blockers, suggestions
 from rota.engine.blockers import Blockers
 from rota.engine.cluster import Cluster
-from rota.engine.forecast import HasTime
+from rota.engine.forecast import HasTime, Reach
 from rota.engine.reasons import PRIORITY, RESOURCES, THROTTLED
 from rota.engine.suggestions import MARGIN_S, Variant
 from rota.model import hostlist
@@ -26,6 +26,7 @@ from rota.slurm.getopt import UsageError
 
 _JOBS_NAMED = 8
 _SUGGESTING_S = 10
+_MOST_JOBS_TO_SUGGEST_BEHIND = 30_000  # No trial could plan more in its time.
 
 
 async def why(call: Call, args: Arguments) -> None:
@@ -36,7 +37,8 @@ async def why(call: Call, args: Arguments) -> None:
     # An array's id stands for its first task that still waits.
     job = next((job for job in found if job.state is State.PENDING), found[0])
     service = call.service
-    estimates = await service.forecasts.refresh() if job.state is State.PENDING else {}
+    reach = Reach(service.cluster.stand_in(job).id)
+    estimates = await service.forecasts.refresh(reach) if job.state is State.PENDING else {}
     job = service.cluster.jobs.get(job.id, job)
     row = Facts(Listing(call, service.cluster), narrow(job, selectors))
     waits = job.state is State.PENDING
@@ -102,6 +104,7 @@ async def _suggest(call: Call, job: Job, start: float) -> list[dict[str, Any]]:
     if (
         not (call.is_admin or call.uid == job.spec.uid)
         or job.hold
+        or len(call.service.cluster.waiting.jobs) > _MOST_JOBS_TO_SUGGEST_BEHIND
         or (job.dependency and job.eligible_at is None)
     ):
         return []

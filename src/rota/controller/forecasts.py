@@ -8,11 +8,12 @@ import signal
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from rota.engine import forecast
 from rota.engine.cluster import Cluster
-from rota.engine.forecast import Estimate, Estimates, HasTime
+from rota.engine.forecast import Estimate, Estimates, HasTime, Reach
 from rota.model.errors import Refused
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Known(NamedTuple):
 class Forecasts:
     def __init__(self, service: "Service") -> None:
         self._service = service
-        self._near = self._full = Known(-1, 0.0, {})
+        self._near = self._part = self._full = Known(-1, 0.0, {})
         self._working: asyncio.Task[None] | None = None
         self._rested_at = 0.0
         self._forks = asyncio.Semaphore(2)
@@ -50,6 +51,8 @@ class Forecasts:
         if self.is_current:
             return of(self._full)
         cluster = self._service.cluster
+        if self._holds(self._part) and (estimate := of(self._part)):
+            return estimate
         if not self._holds(self._near):
             cluster.now = time.time()
             self._near = Known(self._service.generation, cluster.now, forecast.near(cluster))
@@ -57,7 +60,8 @@ class Forecasts:
             return estimate
         if time.monotonic() > self._rested_at:
             self._begin()
-        older = of(self._full)
+        older = of(self._part) if self._part.made_at > self._full.made_at else None
+        older = older or of(self._full)
         return (
             older
             if older and older.start > time.time() and job_id in cluster.waiting.jobs
@@ -68,9 +72,13 @@ class Forecasts:
     def is_current(self) -> bool:
         return self._holds(self._full)
 
-    async def refresh(self) -> Estimates:
-        """Estimates for every job, no older than this call."""
+    async def refresh(self, reach: Reach | None = None) -> Estimates:
+        """Estimates for every job, or at least those within reach, no older than this call."""
         wanted = self._service.generation
+        if reach and forecast.is_long(self._service.cluster) and not self.is_current:
+            estimates = await self.on_a_copy(partial(forecast.part, reach=reach))
+            self._part = Known(wanted, time.time(), estimates)
+            return estimates
         while self._full.generation < wanted or time.time() - self._full.made_at > _MAX_AGE_S:
             await asyncio.shield(self._begin())
         return self._full.estimates

@@ -5,14 +5,14 @@ so a cluster loaded from the store is the same as the one that wrote it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rota.engine.accounting.ledger import Ledger
+from rota.engine.accounting.ledger import Ledger, Party
 from rota.engine.family import Family
 from rota.engine.gang_index import Gangs
 from rota.engine.hosts import Host, Hosts, Owner, Promised
@@ -312,6 +312,17 @@ class Cluster:
             if job.spec.uid == uid and job.state in LIVE:
                 names.setdefault(job.spec.name, {})[job.id] = job
         return names
+
+    def active_jobs(self) -> list[Job]:
+        jobs = map(self.jobs.__getitem__, self.ledger.running)
+        return [job for job in jobs if job.state in ACTIVE]
+
+    def pending_tasks(self) -> Iterator[tuple[Party, int]]:
+        """How many wait, without a look at each. A party may come more than once."""
+        for standing in self.ledger.standings.values():
+            yield standing.party, standing.waiting
+        for job in self.promised.values():
+            yield self.ledger.standing(job.spec, *job.spec.queues).party, 1
 
     def live_step(self, step_id: StepId) -> Step | None:
         step = self.steps.get(step_id.job, {}).get(step_id.number)

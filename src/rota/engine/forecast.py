@@ -16,6 +16,7 @@ from rota.engine import lifecycle, turn
 from rota.engine.cluster import Cluster, earliest_begin
 from rota.engine.headroom import Headroom
 from rota.engine.memo import Memo
+from rota.engine.queues import kind_of
 from rota.engine.scheduling.plan import Plan
 from rota.engine.scheduling.scheduler import earliest_of
 from rota.engine.scheduling.timeline import FOREVER
@@ -27,6 +28,7 @@ HasTime = Callable[[], bool]
 
 _NEAR_TASKS = 64
 _MOST_TASKS_TO_RUN_FORWARD = 500
+_LONG_LINE = 2000
 _MOST_BOUNDS = 200
 _THE_REST = -1  # in place of an array's index
 _MOST_TASKS_OF_LAST_JOB = 2000  # They are in nobody's way.
@@ -54,6 +56,26 @@ class Estimate(NamedTuple):
 Estimates = dict[int, Estimate]  # by job; for an array's record, that of its first task
 
 
+class Reach(NamedTuple):
+    """How far down a long line to plan. Those behind change nothing for those ahead."""
+
+    job: int | None = None  # as far as this one
+    most: int | None = None
+
+
+def is_long(cluster: Cluster) -> bool:
+    return len(cluster.waiting.jobs) > _LONG_LINE
+
+
+def part(cluster: Cluster, has_time: HasTime, reach: Reach) -> Estimates:
+    pending = _in_order(cluster)[: reach.most]
+    end = next((at + 1 for at, job in enumerate(pending) if job.id == reach.job), None)
+    planner = Planner(cluster, has_time)
+    unplanned = planner.plan_all(pending[:end])
+    planner.bound(unplanned[-1:] if end else unplanned)
+    return planner.estimates
+
+
 def near(cluster: Cluster) -> Estimates:
     """For the first jobs in line, at about the cost of one pass."""
     lines = (
@@ -70,11 +92,7 @@ def near(cluster: Cluster) -> Estimates:
 
 def full(cluster: Cluster, has_time: HasTime) -> Estimates:
     """For every job. This uses up `cluster`, which must be a copy."""
-    pending = [*_pending(cluster)]
-    # A job that is not ready holds no place in line, and its parents have lower ids.
-    order_of, now = cluster.waiting.order_of, cluster.now
-    pending.sort(key=lambda job: (0, order_of(job, now)) if job.eligible_at else (1, job.id))
-    planner = Planner(cluster, has_time)
+    pending, planner = _in_order(cluster), Planner(cluster, has_time)
     planner.bound(planner.plan_all(pending))
     if sum(job.task_count for job in pending) > _MOST_TASKS_TO_RUN_FORWARD:
         return planner.estimates
@@ -87,6 +105,15 @@ def full(cluster: Cluster, has_time: HasTime) -> Estimates:
         if estimate.tasks:
             estimate.tasks[_THE_REST] = Estimate(FOREVER)
     return never | exact
+
+
+def _in_order(cluster: Cluster) -> list[Job]:
+    """A job that is not ready holds no place in line, and its parents have lower ids."""
+    order_of, now = cluster.waiting.order_of, cluster.now
+    return sorted(
+        _pending(cluster),
+        key=lambda job: (0, order_of(job, now)) if job.eligible_at else (1, job.id),
+    )
 
 
 def _pending(cluster: Cluster) -> Iterator[Job]:
@@ -122,17 +149,22 @@ class Planner:
 
     def bound(self, jobs: Iterable[Job]) -> None:
         """The rest of the plan could only make these later."""
-        known: dict[object, float] = {}
+        known: dict[object, Estimate | None] = {}
         for job in jobs:
-            tickets = list(self.cluster.waiting.tickets(job))
-            if job.id in self.estimates or job.eligible_at is None or not tickets:
+            if job.id in self.estimates or job.eligible_at is None:
                 continue
-            key = tickets[0].shape, tickets[0].duration_s, len(tickets)
-            if key not in known and len(known) < _MOST_BOUNDS:
-                best = earliest_of(self.plan, tickets)
-                known[key] = best[1].start if best else inf
-            if (start := known.get(key, self.cluster.now)) < inf:
-                self.estimates[job.id] = Estimate(start, is_bound=start < FOREVER)
+            kind = job.id if job.leader or job.spec.gang else kind_of(job.spec)
+            if kind not in known:
+                known[kind] = self._bound(job, is_searched=len(known) < _MOST_BOUNDS)
+            if estimate := known[kind]:
+                self.estimates[job.id] = estimate
+
+    def _bound(self, job: Job, is_searched: bool) -> Estimate | None:
+        tickets, start = list(self.cluster.waiting.tickets(job)), self.cluster.now
+        if tickets and is_searched:
+            best = earliest_of(self.plan, tickets)
+            start = best[1].start if best else inf
+        return Estimate(start, is_bound=start < FOREVER) if tickets and start < inf else None
 
     def _plan(self, job: Job, tasks: Iterable[int | None]) -> bool:
         cluster, tickets = self.cluster, list(self.cluster.waiting.tickets(job))

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache, partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -26,6 +27,9 @@ from rota.model.units import counted, format_duration, format_memory
 
 _CACHED_REQUESTS = 20_000
 _HEADROOM_MB = 256
+
+# Specs that agree in these have the same terms in every queue, and the same limits.
+kind_of = attrgetter("request", "time_limit_s", "queues", "user", "uid", "account", "qos")
 
 
 class Breach(NamedTuple):

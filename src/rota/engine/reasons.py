@@ -6,7 +6,7 @@ from rota.engine import gate
 from rota.engine.accounting.ledger import Standing
 from rota.engine.cluster import Cluster, earliest_begin
 from rota.engine.memo import Memo
-from rota.engine.queues import Terms
+from rota.engine.queues import Terms, kind_of
 from rota.engine.scheduling.shape import Shape
 from rota.engine.scheduling.vectors import fits
 from rota.engine.shortfall import shortfall
@@ -66,7 +66,7 @@ class Reasons:
             )
         if job.array_id in cluster.families and not cluster.waiting.allowed_tasks(job):
             return THROTTLED
-        if (leader := cluster.stand_in(job)) is not job:
+        if (job.leader or job.spec.gang) and (leader := cluster.stand_in(job)) is not job:
             return self._of_leader[leader.id] if leader.state is State.PENDING else CREW
         if job.leader and (others := cluster.crews[job.id].keys() - cluster.waiting.jobs.keys()):
             other = cluster.jobs[min(others)]
@@ -76,10 +76,7 @@ class Reasons:
     def obstacle(self, job: Job) -> Reason | None:
         """What keeps it from running in any of its queues, apart from waiting its turn."""
         spec = job.spec
-        kind = (
-            (job.leader or spec.pod) and job.id, spec.request, spec.time_limit_s, spec.queues,
-            spec.user, spec.uid, spec.account, spec.qos,
-        )  # fmt: skip
+        kind = job.id if job.leader or spec.pod else kind_of(spec)
         if (found := self._by_kind.get(kind)) is None:
             obstacles = [self._in_queue(job, queue) for queue in spec.queues]
             found = self._by_kind[kind] = (obstacles[0] if all(obstacles) else None,)

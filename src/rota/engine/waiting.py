@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rota.engine import gate
 from rota.engine.accounting.ledger import Standing
 from rota.engine.accounting.priority import Priorities, place_of
-from rota.engine.backlog import Backlog, Lot, Place
+from rota.engine.backlog import Backlog, Entry, Lot, Place
 from rota.engine.queues import Breach, Terms
 from rota.engine.scheduling.bundle import Bundle
 from rota.engine.scheduling.line import Line, Ticket, line_name
@@ -27,6 +27,10 @@ _CHOICES_PER_QUEUE = 1024
 _LOTS_REVIEWED_PER_S = 200
 _SLOW_REVIEW_S = 30
 _LEAST_CHANGE = 25  # in points of priority
+
+
+def _best(entries: Iterable[Entry]) -> Place:
+    return min([entry[4].ranked(entry) for entry in entries])
 
 
 class Waiting:
@@ -193,12 +197,13 @@ class Waiting:
     def place(self, job: Job) -> Place | None:
         """Its best place in any line."""
         entries = self.backlog.entries.get(job.id)
-        return min([entry[4].ranked(entry) for entry in entries]) if entries else None
+        return _best(entries) if entries else None
 
     def order_of(self, job: Job, now: float) -> tuple[float, tuple[float, float]]:
         """For sorting pending jobs. One that is not in line goes where it would be."""
-        if place := self.place(job):
-            return place[:2]
+        if entries := self.backlog.entries.get(job.id):
+            rank, arrival, _, _, lot = entries[0]
+            return (rank - lot.lead, arrival) if len(entries) == 1 else _best(entries)[:2]
         queue, priorities = job.spec.queues[0], self.priorities
         standing = self._ledger.standing(job.spec, queue)
         lead = self._lead(standing, job.is_pinned, now)

@@ -103,6 +103,7 @@ def _read(text: str, styles: tuple[str, ...]) -> datetime | None:
 
 
 @lru_cache(4096)
+@lru_cache(256)
 def short_duration(seconds: float | None, absent: str = "UNLIMITED") -> str:
     """5:00, 1:30:00 or 1-02:00:00."""
     return long_duration(seconds, absent).removeprefix("00:").removeprefix("0")

@@ -4,6 +4,7 @@ import grp
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from math import ceil
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from rota.controller.call import Call, decode
 from rota.engine import control
 from rota.engine.cluster import Cluster
 from rota.engine.forecast import Estimate
+from rota.engine.queues import Terms, kind_of
 from rota.engine.reasons import PRIORITY, RESOURCES, Reason, Reasons
 from rota.engine.scheduling.shape import Demand, Shape
 from rota.model import filenames, hostlist
@@ -18,6 +20,7 @@ from rota.model.errors import Refused
 from rota.model.indexes import Indexes
 from rota.model.job import STEP_NAMES, Job, Run, Share, State, Step
 from rota.model.selector import Selector, step_suffix
+from rota.model.spec import Spec
 from rota.model.units import format_memory
 from rota.slurm.clock import Clock
 
@@ -57,6 +60,16 @@ class Listing:
         self.clock = Clock(call.environment)
         cluster.now = self.clock.now  # Reasons say how long is left.
         self.reasons, self.forecasts = Reasons(cluster), call.service.forecasts
+        self._terms: dict[object, tuple[Terms, dict[str, Any]]] = {}
+
+    def terms_of(self, spec: Spec) -> tuple[Terms, dict[str, Any]]:
+        """In its first queue, with the fields of the spec that they change."""
+        if (found := self._terms.get(kind := kind_of(spec))) is None:
+            terms = self.cluster.queues.terms(spec, spec.queues[0])
+            fields = {"request": terms.request, "time_limit_s": terms.time_limit_s}
+            changes = {name: new for name, new in fields.items() if new != getattr(spec, name)}
+            found = self._terms[kind] = terms, changes
+        return found
 
     @cached_property
     def housekeeping(self) -> dict[int, list[str]]:
@@ -79,8 +92,11 @@ class Listing:
         if selectors is not None:
             jobs = {j.id: j for s in selectors for j in control.find(cluster, s)}.values()
         horizon = self.clock.now - cluster.config.cluster.keep_finished
-        recent = (j for j in self.call.visible(jobs) if j.ended_at is None or j.ended_at >= horizon)
-        return [narrow(job, selectors) if job.indexes else job for job in recent]
+        return [
+            job if job.indexes is None else narrow(job, selectors)
+            for job in self.call.visible(jobs)
+            if job.ended_at is None or job.ended_at >= horizon
+        ]
 
 
 def narrow(job: Job, selectors: list[Selector] | None) -> Job:
@@ -120,10 +136,9 @@ class Facts:
         self._terms = None
         if self.run is None:
             # Until it starts, a job shows the defaults of its first queue.
-            self._terms = terms = listing.cluster.queues.terms(job.spec, job.spec.queues[0])
-            request, limit_s = terms.request, terms.time_limit_s
-            if limit_s != job.spec.time_limit_s or request != job.spec.request:
-                self.spec = replace(job.spec, request=request, time_limit_s=limit_s)
+            self._terms, changes = listing.terms_of(job.spec)
+            if changes:
+                self.spec = replace(job.spec, **changes)
 
     @property
     def step_suffix(self) -> str:
@@ -131,9 +146,9 @@ class Facts:
 
     @property
     def name(self) -> str:
-        if self.step and self.step.spec:
-            return self.step.spec.name
-        return STEP_NAMES.get(self.step.id.number if self.step else 0, self.spec.name)
+        if not (step := self.step):
+            return self.spec.name
+        return step.spec.name if step.spec else STEP_NAMES.get(step.id.number, self.spec.name)
 
     @property
     def queue(self) -> str:

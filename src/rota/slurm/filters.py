@@ -39,7 +39,14 @@ def job_filter(call: Call, args: Arguments, complaint: str = "") -> Callable[[Jo
     tests = [(_ATTRIBUTES[key], values) for key, values in wanted.items()]
     if not tests:
         return None
-    return lambda job: not any(values.isdisjoint(attribute(job)) for attribute, values in tests)
+
+    def is_wanted(job: Job) -> bool:
+        for attribute, values in tests:  # noqa: SIM110 - `all` would take three times as long.
+            if values.isdisjoint(attribute(job)):
+                return False
+        return True
+
+    return is_wanted
 
 
 def step_numbers(selectors: Iterable[Selector] | None, job: Job) -> set[int | None]:

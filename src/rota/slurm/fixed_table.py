@@ -46,12 +46,13 @@ def _formatter(args: Arguments, headings: Sequence[Heading]) -> Callable[[list[s
         return lambda texts: bar.join(texts) + end
     template = "".join(f"%{heading.width}s " for heading in headings) + "\n"
     widths = [abs(heading.width) for heading in headings]
+    size = sum(widths) + len(widths) + 1
 
     def line(texts: list[str]) -> str:
+        if len(text := template % tuple(texts)) == size:
+            return text
         pairs = zip(texts, widths, strict=True)
-        return template % tuple(
-            t if len(t) <= width else f"{t[: width - 1]}+" for t, width in pairs
-        )
+        return template % tuple([t if len(t) <= n else f"{t[: n - 1]}+" for t, n in pairs])
 
     return line
 

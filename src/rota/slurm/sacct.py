@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from math import inf
 
 from rota.controller.call import Call
+from rota.controller.pacing import ordered, paced, sifted
 from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.job import Job, Step
@@ -20,7 +21,8 @@ from rota.slurm.options import hidden, refused
 from rota.slurm.sacct_fields import FIELDS, Row
 from rota.slurm.values import listed, one_of
 
-_JOBS_PER_QUERY = 1000
+_JOBS_PER_QUERY = 500
+_WHOLE_JOB: set[int | None] = {None}
 _FORMATS = {
     "brief": "JobID,State,ExitCode",
     "long": """
@@ -62,17 +64,14 @@ async def _jobs(call: Call, args: Arguments, clock: Clock) -> list[tuple[Job, se
     else:
         stored = await call.jobs_since(start)
     found = []
-    for job in sorted(filter(wanted, stored), key=id_order):
-        near = [s for s in (*by_id[job.id], *by_id[job.whole_id]) if s.matches(job)]
+    async for some in paced(await ordered(await sifted(stored, wanted), id_order)):
         # Times are given to the second, so the second that is named counts whole.
-        if (
-            (near or not selectors)
-            and job.submitted_at < end + 1
-            and (job.ended_at or inf) >= start
-        ):
-            found.append(
-                (narrow(job, near) if job.indexes else job, filters.step_numbers(near, job))
-            )
+        for job in (j for j in some if j.submitted_at < end + 1 and (j.ended_at or inf) >= start):
+            if not selectors:
+                found.append((job, _WHOLE_JOB))
+            elif near := [s for s in (*by_id[job.id], *by_id[job.whole_id]) if s.matches(job)]:
+                chosen = narrow(job, near) if job.indexes else job
+                found.append((chosen, filters.step_numbers(near, job)))
     return found
 
 
@@ -114,11 +113,14 @@ async def sacct(call: Call, args: Arguments) -> None:
     await print_fixed(call, args, fields, ())
     for at in range(0, len(jobs), _JOBS_PER_QUERY):
         some = jobs[at : at + _JOBS_PER_QUERY]
-        steps = await asyncio.to_thread(call.service.history.steps, [job.id for job, _ in some])
+        started = [job.id for job, _ in some if job.attempts]
+        steps = await asyncio.to_thread(call.service.history.steps, started)
         rows = (
             row for job, named in some for row in _rows(listing, args, job, steps[job.id], named)
         )
         await print_fixed(call, args, fields, rows, header=False)
+        if at + _JOBS_PER_QUERY < len(jobs):
+            await call.flush()
 
 
 SACCT = Command(

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from math import ceil
 
 from rota.controller.call import Call, printable
+from rota.controller.pacing import ordered
 from rota.engine.hosts import Host
 from rota.engine.scheduling.vectors import MEMORY, amount
 from rota.model import hostlist
@@ -190,7 +191,7 @@ async def show_jobs(call: Call, args: Arguments, text: str) -> None:
     jobs = listing.current_jobs(_named(text))
     if text and not jobs:
         raise Failure("slurm_load_jobs error: Invalid job id specified")
-    rows = (Facts(listing, job) for job in sorted(jobs, key=_array_first))
+    rows = (Facts(listing, job) for job in await ordered(jobs, _array_first))
     if "json" in args:
         return await job_json.print_jobs(call, rows)
     if not jobs:

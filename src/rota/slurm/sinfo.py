@@ -218,7 +218,7 @@ async def sinfo(call: Call, args: Arguments) -> None:
         cells = COLUMNS.parse_short(args.get("format", default), unknown)
     listing = Listing(call, call.service.cluster)
     groups = _groups(listing, args, [cell.column for cell in cells if cell.column not in _TOTALS])
-    COLUMNS.sort(groups, args.get("sort", "N" if "Node" in args else ""))
+    groups = await COLUMNS.sorted(groups, args.get("sort", "N" if "Node" in args else ""))
     if "long" in args and "noheader" not in args:
         call.say(listing.clock.banner())
     return await print_table(call, cells, groups, "noheader" not in args)

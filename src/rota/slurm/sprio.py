@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rota.controller.call import Call
+from rota.controller.pacing import gathered, ordered, sifted
 from rota.engine.accounting.priority import Parts
 from rota.model.job import State
 from rota.model.selector import split_list
@@ -77,21 +78,22 @@ COLUMNS = Columns[Row](
 )
 
 
-def _rows(call: Call, args: Arguments) -> list[Row]:
+async def _rows(call: Call, args: Arguments) -> list[Row]:
     listing = Listing(call, call.service.cluster)
     priorities, w = listing.cluster.waiting.priorities, listing.cluster.config.priority
     weights = Parts(1, w.age, w.fair_share, w.size, w.queue, w.qos)
     if "weights" in args:
         return [Row(None, "", weights, weights)]
     selectors = filters.selectors(args.get("jobs", ()), "sprio: error: Invalid job id: ") or None
-    jobs = filter(filters.job_filter(call, args), listing.current_jobs(selectors))
-    rows = [
+    jobs = await sifted(listing.current_jobs(selectors), filters.job_filter(call, args))
+    jobs = await ordered(jobs, id_order)
+    rows = await gathered(
         Row(Facts(listing, job), queue, priorities.parts(job, queue, listing.clock.now), weights)
-        for job in sorted(jobs, key=id_order)
+        for job in jobs
         if job.state is State.PENDING and job.eligible_at
         for queue in job.spec.queues
         if queue in args.get("partition", [queue])
-    ]
+    )
     if not rows and args.keys() & {"jobs", "user"}:
         call.say("Unable to find jobs matching user/id(s) specified")
         raise Failure(status=0)
@@ -108,9 +110,9 @@ async def sprio(call: Call, args: Arguments) -> None:
     style = next((key for key in _FORMATS if key in args), "")
     cells, rows = (
         COLUMNS.parse_short(args.get("format", _FORMATS[style]), unknown),
-        _rows(call, args),
+        await _rows(call, args),
     )
-    COLUMNS.sort(rows, args.get("sort", ""))
+    rows = await COLUMNS.sorted(rows, args.get("sort", ""))
     await print_table(call, cells, rows, "noheader" not in args)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from math import inf
 
 from rota.controller.call import Call
+from rota.controller.pacing import gathered, ordered, sifted
 from rota.engine.accounting.priority import place_of
 from rota.engine.cluster import Cluster
 from rota.model import hostlist
@@ -33,6 +34,7 @@ from rota.slurm.values import listed, positive
 NULL = "(null)"
 _STATE_ORDER = {name: position for position, name in enumerate(STATE_CODES)}
 _ID_WIDTH = 31
+_EXPLAINED = {State.PENDING, State.FAILED, State.TIMEOUT}
 
 Getter = Callable[[Facts], float | None]
 
@@ -45,7 +47,7 @@ _FORMATS = {
 
 
 def _id(row: Facts) -> str:
-    label = row.job.label + row.step_suffix
+    label = row.job.label + row.step_suffix if row.step else row.job.label
     return label if "SLURM_BITSTR_LEN" in row.listing.environment else label[:_ID_WIDTH]
 
 
@@ -54,8 +56,7 @@ def _id_order(row: Facts) -> tuple[int, int]:
 
 
 def _where_or_why(row: Facts) -> str:
-    explains = row.job.state in (State.PENDING, State.FAILED, State.TIMEOUT)
-    return f"({row.reason.word})" if explains else row.node_list
+    return f"({row.reason.word})" if row.job.state in _EXPLAINED else row.node_list
 
 
 def _moment(letter: str, names: str, header: str, get: Getter) -> Column[Facts]:
@@ -199,13 +200,13 @@ def _states(args: Arguments) -> set[str]:
 def _default_order(cluster: Cluster, job: Job) -> tuple[object, ...]:
     queue = job.run.queue if job.run else job.spec.queues[0]
     if job.state is State.PENDING and not job.hold:
-        order = cluster.waiting.order_of(job, cluster.now)
+        rank, place = cluster.waiting.order_of(job, cluster.now)
     else:
-        order = inf if job.hold else -job.priority, place_of(job)
-    return queue, _STATE_ORDER[job.state], order, job.task or 0
+        rank, place = inf if job.hold else -job.priority, place_of(job)
+    return queue, _STATE_ORDER[job.state], rank, place, job.task or 0
 
 
-def _select(call: Call, args: Arguments) -> Iterable[Facts]:
+async def _select(call: Call, args: Arguments) -> Iterable[Facts]:
     texts = [*args.get("jobs", ()), *args.get("steps", ()), *split_list(",".join(args.operands))]
     selectors = filters.selectors(texts, "squeue: error: Invalid job id: ") or None
     states, wanted = _states(args), filters.job_filter(call, args)
@@ -218,14 +219,12 @@ def _select(call: Call, args: Arguments) -> Iterable[Facts]:
     jobs = listing.current_jobs([] if args.operands and not selectors else selectors)
     if selectors and len(selectors) == 1 and not listing.knows(selectors[0].job):
         raise Failure("slurm_load_jobs error: Invalid job id specified")
-    jobs = sorted(
-        filter(wanted, (job for job in jobs if job.state in states)),
-        key=partial(_default_order, listing.cluster),
-    )
+    jobs = await sifted([job for job in jobs if job.state in states], wanted)
+    jobs = await ordered(jobs, partial(_default_order, listing.cluster))
     if "steps" in args:
         return filters.running_steps(listing, jobs, selectors)
     # Rows are made as they are printed, since -r can turn one job into millions.
-    return (Facts(listing, job) for job in (each_task(jobs) if "array" in args else jobs))
+    return map(partial(Facts, listing), each_task(jobs) if "array" in args else jobs)
 
 
 async def squeue(call: Call, args: Arguments) -> None:
@@ -246,9 +245,9 @@ async def squeue(call: Call, args: Arguments) -> None:
     while True:
         if "start" in args:
             await call.service.forecasts.refresh()
-        rows = _select(call, args)
+        rows = await _select(call, args)
         if order := args.get("sort", "S" if style == "start" else ""):
-            columns.sort(rows := list(rows), order)
+            rows = await columns.sorted(await gathered(rows), order)
         if header and args.keys() & {"long", "iterate"}:
             call.say(Clock(call.environment).banner())
         await print_table(call, cells, rows, header)

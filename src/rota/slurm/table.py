@@ -3,15 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
-from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from rota.controller.call import Call, printable
+from rota.controller.pacing import gathered, ordered, paced
 
 Row = TypeVar("Row")
 
 MAX_WIDTH = 4096
-_ROWS_PER_CHUNK = 1000
 _SHORT = re.compile(r"(\.?)(#|[0-9]*)(.?)(.*)", re.DOTALL)
 _LONG = re.compile(r"([^:]*)(?:(:)(\.?)([0-9]*)(.*))?", re.DOTALL)
 
@@ -92,10 +91,11 @@ class Columns(Generic[Row]):
                 unknown(name)
         return cells
 
-    def sort(self, rows: list[Row], text: str) -> None:
+    async def sorted(self, rows: list[Row], text: str) -> list[Row]:
         for sign, key in reversed(re.findall(r"([-+]?)([^-+,#]+)", text)):
             if column := self.by_letter.get(key) or self.by_name.get(key.lower()):
-                rows.sort(key=column.sort_key, reverse=sign == "-")
+                rows = await ordered(rows, column.sort_key, reverse=sign == "-")
+        return rows
 
 
 def _width(digits: str) -> int:
@@ -106,7 +106,7 @@ async def print_table(
     call: Call, cells: Sequence[Cell[Row]], rows: Iterable[Row], header: bool
 ) -> None:
     if any(cell.width is None for cell in cells):
-        rows = list(rows)
+        rows = await gathered(rows)
         cells = [cell if cell.width is not None else _fitted(cell, rows) for cell in cells]
     template, shows = _template(cells, Spared.VALUE), list(map(_shown, cells))
     if header:
@@ -145,8 +145,5 @@ def _template(cells: Sequence[Cell[Any]], part: Spared) -> str:
 
 async def print_lines(call: Call, lines: Iterable[str]) -> None:
     """In chunks, so that a long listing delays nobody. Each line brings its own ending."""
-    lines = iter(lines)
-    while chunk := list(islice(lines, _ROWS_PER_CHUNK)):
-        call.write("".join(chunk))
-        if len(chunk) == _ROWS_PER_CHUNK:
-            await call.flush()
+    async for some in paced(lines, call.flush):
+        call.write("".join(some))
