@@ -80,3 +80,13 @@ def test_a_missing_output_folder_is_created(cluster):
     assert cluster.read(f"a/{job}/out").startswith("out\n")
     cluster.finish(job)
     assert cluster.read(f"a/{job}/out") == "out\nerr\n"
+
+
+@pytest.mark.parametrize("meddling", ["true", "ln $0 kept", "echo exit 9 >> $0", "chmod 777 $0"])
+def test_a_script_is_its_own_whatever_the_last_job_did_to_its_file(cluster, meddling):
+    first = f"#!/bin/sh\necho $0; {meddling}; exit 0\n# {'long ' * 99}\n"
+    cluster.ok("sbatch", "-W", "-o", "first", input=first)
+    second = "#!/bin/sh\necho $0; stat -c %a $0; cat $0\n"
+    cluster.ok("sbatch", "-W", "-o", "second", input=second)
+    assert (cluster.work / "second").read_text() == f"{cluster.read('first')}700\n{second}"
+    assert "ln" not in meddling or (cluster.work / "kept").read_text() == first

@@ -1,6 +1,6 @@
 import pytest
 
-from rota.engine import control
+from rota.engine import control, dependencies
 from rota.model.dependency import Verdict, parse_dependency
 from rota.model.job import State
 from rota.store.history import History
@@ -108,3 +108,48 @@ def test_a_cycle_is_refused(world):
     world.submit(after="afterok:1")
     [(_, refusal)] = world.act(1, control.update, changes={}, dependency=[parse_dependency("2")])
     assert "would then wait for itself" in str(refusal)
+
+
+def test_a_task_stays_free_after_its_counterpart_has_left_memory(world):
+    world.submit(array="0-1")
+    child = world.submit(array="0-1", after="aftercorr:1", held=True)
+    world.end("1_0")
+    world.wait(1000)
+    world.end("1_1", code=1)
+    world.act(child, control.hold, by=None)
+    assert [fate(world, f"{child}_{task}") for task in range(2)] == ["runs", "never"]
+
+
+def test_a_task_without_a_counterpart_waits_for_the_whole_array(world):
+    world.submit(array="0-1")
+    child = world.submit(array="5", after="aftercorr:1")
+    world.end("1_0")
+    assert fate(world, child) == "waits"
+    world.end("1_1")
+    assert fate(world, child) == "runs"
+
+
+def test_a_free_singleton_waits_again_when_older_namesakes_come_back(world):
+    older = [world.submit() for _ in range(3)]
+    world.end(*older)
+    last = world.submit(after="singleton", held=True)
+    assert world.job(last).dependency.verdict is Verdict.MET
+    world.do(lambda cluster: [control.requeue(cluster, world.job(job)) for job in older])
+    world.act(last, control.hold, by=None)
+    assert fate(world, last) == "waits"
+    world.end(*older)
+    assert fate(world, last) == "runs"
+
+
+@pytest.mark.parametrize("kind", ["singleton", "aftercorr"])
+def test_an_end_is_judged_only_by_those_whom_it_may_concern(world, kind, monkeypatch):
+    if kind == "singleton":
+        ending = min(world.submit(after=kind) for _ in range(50))
+    else:
+        world.submit(array="0-50"), world.submit(array="0-50", after="aftercorr:1", held=True)
+        world.end(*(f"1_{task}" for task in range(49)))
+        ending = "1_49"
+    judged, judge = [], dependencies._judge
+    monkeypatch.setattr(dependencies, "_judge", lambda *a, **k: judged.append(judge(*a, **k)))
+    world.end(ending)
+    assert 0 < len(judged) <= 3

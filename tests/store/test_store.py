@@ -115,3 +115,30 @@ def test_a_backup_carries_every_table_there_and_back(store, location, tmp_path):
         assert Store(location).secret_key == fixture.secret_key
     with pytest.raises(Deposed):
         store.commit(Changes(next_id=99), {})
+
+
+def test_like_jobs_share_a_template_on_disk_and_in_memory(store):
+    def like(n):
+        program = replace(JOB.spec.program, stdout=b"%d" % n, argv=(b"a", b"\xff"), script=None)
+        return replace(JOB, id=n, spec=replace(JOB.spec, name="", comment=str(n), program=program))
+
+    jobs = {n: like(n) for n in (2, 3)} | {4: replace(JOB, id=4)}
+    store.commit(Changes(5, jobs), {})
+    loaded = store.load(0).jobs
+    assert (loaded, store.db.row("SELECT count(*) FROM templates")) == ([JOB, *jobs.values()], (1,))
+    assert len({id(job.spec.request) for job in loaded}) == 1
+
+
+@pytest.mark.parametrize("damage", ["DELETE FROM templates", "UPDATE templates SET spec = ?"])
+def test_a_damaged_template_sets_its_jobs_aside(store, damage):
+    (spec,) = store.db.row("SELECT spec FROM templates")
+    store.db.run(damage, *[spec.replace(b"env", b"any")] * damage.count("?"))
+    assert (store.load(0).jobs, store.damaged) == ([], {1})
+
+
+def test_a_spec_that_cannot_be_stored_is_not_held_against_its_likes(store):
+    bad = replace(JOB, id=2, spec=Spec("\ud800", "another"))
+    with pytest.raises(Unstorable):
+        store.commit(Changes(3, {2: bad}), {})
+    store.commit(Changes(3, {2: (good := replace(bad, spec=Spec("fine", "another")))}), {})
+    assert store.load(0).jobs == [JOB, good]

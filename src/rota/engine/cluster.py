@@ -14,10 +14,12 @@ from msgspec.structs import replace
 
 from rota.engine.accounting.ledger import Ledger, Party
 from rota.engine.family import Family
+from rota.engine.finished import Finished
 from rota.engine.gang_index import Gangs
 from rota.engine.hosts import Host, Hosts, Owner, Promised
 from rota.engine.mail import Letter, Post
 from rota.engine.memo import Memo
+from rota.engine.namesakes import Namesakes
 from rota.engine.queues import Queues
 from rota.engine.scheduling.scheduler import Scheduler
 from rota.engine.scheduling.timeline import FOREVER
@@ -81,7 +83,7 @@ class Cluster:
         self.promised: dict[int, Job] = {}  # preemptors, until their victims have gone
         self.on_notice: dict[int, Job] = {}  # victims, during their grace time
         # Live jobs by uid and name, for those users whose singletons have asked.
-        self._by_name: Memo[int, dict[str, dict[int, Job]]] = Memo(self._index_names)
+        self._by_name: Memo[int, defaultdict[str, Namesakes]] = Memo(self._index_names)
         # Pending jobs, by the job and task that they wait for, or by name for singletons.
         self.dependents: dict[int | tuple[int, str], dict[int | None, set[int]]] = {}
         self.stirred: list[Job] = []  # changed in a way that their dependents have yet to see
@@ -93,7 +95,7 @@ class Cluster:
         self.actor: int | None = None  # the uid behind this change, unless an administrator's
         self.culprit: int | None = None  # the job to blame for an exception
         self._begins: list[tuple[float, int]] = []
-        self._expiries: list[tuple[float, int]] = []
+        self.finished = Finished(config.cluster.keep_finished)
 
         for node in sorted(snapshot.nodes, key=lambda node: natural_order(node.machine.name)):
             self.hosts.put(node)
@@ -206,11 +208,11 @@ class Cluster:
                 self.families[job.array_id] = Family()
             self.families[job.array_id].add(job)
         if job.state not in LIVE:
-            heappush(self._expiries, (job.ended_at or 0.0, job.id))
+            self.finished.add(job)
             return
         self.live_counts[job.spec.uid] += 1
         if job.spec.uid in self._by_name:
-            self._by_name[job.spec.uid].setdefault(job.spec.name, {})[job.id] = job
+            self._by_name[job.spec.uid][job.spec.name].add(job)
         if job.leader:
             self.crews.setdefault(job.leader, {})[job.id] = job
         if job.spec.gang:
@@ -252,7 +254,7 @@ class Cluster:
             return
         self.live_counts[job.spec.uid] -= 1
         if names := self._by_name.get(job.spec.uid):
-            del names[job.spec.name][job.id]
+            names[job.spec.name].remove(job)
             if not names[job.spec.name]:
                 del names[job.spec.name]
         if job.leader:
@@ -302,15 +304,15 @@ class Cluster:
         job.task, job.indexes = (taken.first, None) if len(taken) == 1 else (None, taken)
         return job
 
-    def namesakes(self, uid: int, name: str) -> Iterable[Job]:
+    def namesakes(self, uid: int, name: str) -> Namesakes:
         """The user's live jobs of this name. No job may be withdrawn at the time."""
-        return self._by_name[uid].get(name, {}).values()
+        return self._by_name[uid].get(name) or Namesakes()
 
-    def _index_names(self, uid: int) -> dict[str, dict[int, Job]]:
-        names: dict[str, dict[int, Job]] = {}
+    def _index_names(self, uid: int) -> defaultdict[str, Namesakes]:
+        names = defaultdict[str, Namesakes](Namesakes)
         for job in self.jobs.values():
             if job.spec.uid == uid and job.state in LIVE:
-                names.setdefault(job.spec.name, {})[job.id] = job
+                names[job.spec.name].add(job)
         return names
 
     def active_jobs(self) -> list[Job]:
@@ -352,20 +354,12 @@ class Cluster:
             if job and job.state is State.PENDING and job.eligible_at is None:
                 self.withdraw(job)
                 self.file(job)
-        horizon = self.now - self.config.cluster.keep_finished
-        while self._expiries and self._expiries[0][0] < horizon:
-            ended_at, job_id = heappop(self._expiries)
+        for ended_at, job_id in self.finished.leaving(self.now):
             if (job := self.jobs.get(job_id)) and job.ended_at == ended_at:
                 self._expire(job)
 
     def next_begin_at(self) -> float | None:
         return self._begins[0][0] if self._begins else None
-
-    def next_expiry_at(self) -> float | None:
-        # Late by a few seconds, so that one turn forgets many jobs.
-        return (
-            self._expiries[0][0] + self.config.cluster.keep_finished + 5 if self._expiries else None
-        )
 
     def _expire(self, job: Job) -> None:
         leaving = [job]
@@ -381,6 +375,7 @@ class Cluster:
         for gone in leaving:
             del self.jobs[gone.id]
             self.keyed.pop(gone.key, None)
+            self.finished.note_gone(gone, self.now)
 
 
 def earliest_begin(job: Job) -> float | None:
@@ -396,6 +391,8 @@ def _awaited(job: Job) -> Iterable[tuple[int | tuple[int, str], int | None]]:
     if not job.dependency:
         return ()
     return {
-        ((job.spec.uid, job.spec.name), None) if c.kind is Kind.SINGLETON else (c.job, c.task)
+        ((job.spec.uid, job.spec.name), None)
+        if c.kind is Kind.SINGLETON
+        else (c.job, job.task if c.kind is Kind.AFTER_CORRESPONDING and c.task is None else c.task)
         for c in job.dependency.conditions
     }

@@ -4,7 +4,6 @@ A condition that still waits names a live job, which is in memory. At submission
 have recalled any finished jobs that the conditions name.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from rota.engine import crews, lifecycle
@@ -12,7 +11,7 @@ from rota.engine.cluster import Cluster
 from rota.model.dependency import Condition, Dependency, Kind, Verdict
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
-from rota.model.job import ACTIVE, LIVE, Job, State
+from rota.model.job import LIVE, Job, State
 
 _REQUIRED_SUCCESS = {Kind.AFTER_OK: True, Kind.AFTER_CORRESPONDING: True, Kind.AFTER_NOT_OK: False}
 
@@ -82,10 +81,14 @@ def settle(cluster: Cluster) -> None:
 
 def _dependents(cluster: Cluster, job: Job) -> set[int]:
     found: set[int] = set()
-    for target in (job.id, job.array_id or 0, (job.spec.uid, job.spec.name)):
+    for target in (job.id, job.array_id or 0):
         if by_task := cluster.dependents.get(target):
-            tasks: Iterable[int | None] = by_task if job.indexes else (None, job.task)
+            # A task without a counterpart waits for the whole array, which may end or come back.
+            is_one_task = target == job.array_id and not job.indexes and cluster.is_live(target)
+            tasks = (None, job.task) if is_one_task and job.state is not State.PENDING else by_task
             found.update(*(by_task.get(task, ()) for task in tasks))
+    if singletons := cluster.dependents.get(name := (job.spec.uid, job.spec.name)):
+        found |= cluster.namesakes(*name).unsettled() & singletons[None]
     return found
 
 
@@ -123,11 +126,13 @@ def _judge(cluster: Cluster, job: Job, about: tuple[int | None, ...] | None = No
 
 def _verdict(cluster: Cluster, job: Job, condition: Condition) -> tuple[Verdict, float]:
     if condition.kind is Kind.SINGLETON:
-        return Verdict.WAITING if _has_namesake_ahead(cluster, job) else Verdict.MET, 0.0
+        return cluster.namesakes(job.spec.uid, job.spec.name).judge(job), 0.0
     progress = None
     if condition.kind is Kind.AFTER_CORRESPONDING and job.array_id:
         own = job.indexes.first if job.indexes else job.task
         progress = _progress(cluster, condition.job, own)
+        if progress is None and condition.verdict is Verdict.MET:
+            return condition.verdict, condition.met_at  # Its counterpart has left memory.
         if progress and job.indexes and progress.succeeded:
             progress = None
     # Tasks without a counterpart wait for the whole array.
@@ -160,12 +165,3 @@ def _progress(cluster: Cluster, job_id: int, task: int | None) -> Progress | Non
 
 def _started_at(job: Job) -> float | None:
     return job.run.started_at if job.run else job.ended_at
-
-
-def _has_namesake_ahead(cluster: Cluster, job: Job) -> bool:
-    own = job.array_id or job.id
-    return any(
-        other.state in ACTIVE or arrival < own
-        for other in cluster.namesakes(job.spec.uid, job.spec.name)
-        if (arrival := other.array_id or other.id) != own
-    )

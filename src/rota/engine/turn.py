@@ -63,7 +63,7 @@ def next_change_at(cluster: Cluster) -> float:
 
 def next_wake_at(cluster: Cluster) -> float | None:
     others = (
-        cluster.next_expiry_at(),
+        cluster.finished.next_wake_at(),
         cluster.post.next_wake_at(),
         chores.next_wake_at(cluster),
         cluster.waiting.next_review_at(),

@@ -85,8 +85,23 @@ class Listing:
         job = next(iter(family.records.values())) if family else self.cluster.jobs.get(job_id)
         return job is not None and self.call.reader in (None, job.spec.uid)
 
+    async def recent_jobs(self, selectors: list[Selector] | None = None) -> list[Job]:
+        """The current jobs, with those that have been shelved."""
+        by_id: dict[int | None, list[Selector]] = {}
+        for selector in selectors or ():
+            by_id.setdefault(selector.job, []).append(selector)
+
+        def is_named(job: Job) -> bool:
+            near = *by_id.get(job.id, ()), *by_id.get(job.whole_id, ())
+            return selectors is None or any(selector.matches(job) for selector in near)
+
+        ids = None if selectors is None else {selector.job for selector in selectors}
+        shelved = self.call.visible(await self.call.service.shelved_jobs(ids))
+        named = [narrow(j, selectors) if j.indexes else j for j in shelved if is_named(j)]
+        return named + self.current_jobs(selectors)
+
     def current_jobs(self, selectors: list[Selector] | None = None) -> list[Job]:
-        """Live and just-finished jobs. Arrays are copied: their tasks split off as we print."""
+        """Those in memory. Arrays are copied: their tasks split off as we print."""
         cluster = self.cluster
         jobs: Iterable[Job] = cluster.jobs.values()
         if selectors is not None:

@@ -188,7 +188,7 @@ def _named(text: str) -> list[Selector] | None:
 
 async def show_jobs(call: Call, args: Arguments, text: str) -> None:
     listing = Listing(call, call.service.cluster)
-    jobs = listing.current_jobs(_named(text))
+    jobs = await listing.recent_jobs(_named(text))
     if text and not jobs:
         raise Failure("slurm_load_jobs error: Invalid job id specified")
     rows = (Facts(listing, job) for job in await ordered(jobs, _array_first))

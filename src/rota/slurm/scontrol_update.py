@@ -88,7 +88,13 @@ async def act_on_jobs(call: Call, texts: list[str], batch: Batch, postscript: st
             selectors.append(Selector.parse(text))
         except Refused:
             failures.append((text, Refused("", code=Code.UNKNOWN_JOB)))
-    refusals = await call.change(lambda cluster: batch(cluster, selectors))
+    shelved = await call.service.shelved_jobs({selector.job for selector in selectors})
+
+    def act(cluster: Cluster) -> list[tuple[Selector, Refused]]:
+        cluster.recall(shelved)
+        return batch(cluster, selectors)
+
+    refusals = await call.change(act)
     failures += [(str(selector), why) for selector, why in refusals]
     lines = []
     for name, refusal in failures:

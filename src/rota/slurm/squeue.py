@@ -216,8 +216,11 @@ async def _select(call: Call, args: Arguments) -> Iterable[Facts]:
     if unknown := [n for n in args.get("nodelist", ()) if n not in listing.cluster.hosts.named]:
         raise args.command.error(f"Invalid node name {unknown[0]}")
     # `-j "$IDS"` with no ids in it selects nothing.
-    jobs = listing.current_jobs([] if args.operands and not selectors else selectors)
-    if selectors and len(selectors) == 1 and not listing.knows(selectors[0].job):
+    named = [] if args.operands and not selectors else selectors
+    is_absent = selectors and len(selectors) == 1 and not listing.knows(selectors[0].job)
+    only_live = states <= LIVE and not is_absent
+    jobs = listing.current_jobs(named) if only_live else await listing.recent_jobs(named)
+    if is_absent and not jobs:
         raise Failure("slurm_load_jobs error: Invalid job id specified")
     jobs = await sifted([job for job in jobs if job.state in states], wanted)
     jobs = await ordered(jobs, partial(_default_order, listing.cluster))

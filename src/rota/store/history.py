@@ -26,6 +26,9 @@ class History:
         """Jobs that had not finished by then."""
         return list(self.each_since(time, uid))
 
+    def finished_since(self, time: float) -> list[Job]:
+        return list(self._jobs("ended_at >= ?", time))
+
     def each_since(self, time: float, uid: int | None = None) -> Iterator[Job]:
         condition = """
             id IN (
