@@ -19,6 +19,7 @@ BENCHMARKS = (
     "shares",
     "kubernetes",
     "growth",
+    "history",
     "monitor",
 )
 

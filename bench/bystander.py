@@ -9,13 +9,11 @@ from multiprocessing.connection import Connection
 from bench import peers
 from rota.client.request import Controller
 
-PAUSE_S = 0.01
 
-
-def _ask(home: str, job: int, pipe: Connection) -> None:
+def _ask(home: str, job: int, pause_s: float, pipe: Connection) -> None:
     controller, waits = Controller(home), []
     while True:
-        while pipe.poll(PAUSE_S):
+        while pipe.poll(pause_s):
             pipe.recv()
             pipe.send(waits)
             waits = []
@@ -37,9 +35,9 @@ class Bystander:
 
 
 @contextmanager
-def bystander(commands: peers.Commands, job: int) -> Iterator[Bystander]:
+def bystander(commands: peers.Commands, job: int, pause_s: float = 0.01) -> Iterator[Bystander]:
     ours, theirs = get_context("spawn").Pipe()
-    arguments = commands.environment["ROTA_HOME"], job, theirs
+    arguments = commands.environment["ROTA_HOME"], job, pause_s, theirs
     process = get_context("spawn").Process(target=_ask, args=arguments)
     process.start()
     theirs.close()

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from rota.engine import admission, lifecycle, turn
 from rota.engine.cluster import Start
+from rota.model.dependency import parse_dependency
 from rota.model.job import Exit
 from rota.model.spec import Program, Request, Spec
 from tests.engine.world import World, machine
 
 JOBS, QUEUES = 1500, (10_000, 100_000, 1_000_000)
+_SINGLETON = "singleton"
 _PLAIN = Spec("job", "u", program=Program(script=b"x"), time_limit_s=600)
 
 
@@ -31,6 +33,7 @@ CASES: dict[str, Case] = {
         *[lambda n: replace(_PLAIN, request=Request(tasks=16))] * 2,
     ),
     "Every shape different": (10, (), _varied, _varied),
+    "Singletons": (10, (), *[lambda n: replace(_PLAIN, name=_SINGLETON)] * 2),
     "2,000 users": (10, (), *[lambda n: replace(_PLAIN, user=f"u{n % 2000}")] * 2),
     "2,000 users at a group's cap": (
         10,
@@ -52,6 +55,11 @@ def cost_us(case: Case, waiting: int) -> float:
     world.manage(*definitions)
     cluster, steps = world.cluster, []
 
+    def submit(spec: Spec) -> None:
+        # One user can have only so many unfinished jobs.
+        dependency = parse_dependency("singleton" * (spec.name == _SINGLETON))
+        admission.submit(cluster, replace(spec, uid=cluster.next_id % 4), dependency=dependency)
+
     def take_turn() -> None:
         cluster.now += 0.002
         turn.advance(cluster)
@@ -59,12 +67,12 @@ def cost_us(case: Case, waiting: int) -> float:
         steps.extend(e.step for _, e in cluster.take_output().effects if isinstance(e, Start))
 
     for n in range(waiting):
-        admission.submit(cluster, backlog(n))
+        submit(backlog(n))
     take_turn()
     gc.freeze()
     start = time.process_time()
     for n in range(JOBS):
-        admission.submit(cluster, timed(waiting + n))
+        submit(timed(waiting + n))
         take_turn()
         step = steps.pop(0)
         for share in step.shares:

@@ -3,7 +3,6 @@
 import os
 import random
 import shlex
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import chdir
@@ -150,9 +149,7 @@ def measure(size: Size) -> Iterator[tuple[str, float, float]]:
                 for _ in range(ROUNDS):
                     ids |= {"new": client.submit("sleep"), "n": next(numbers)}
                     other.waits_ms()
-                    start = time.perf_counter()
-                    probe(ids)
-                    times.append((time.perf_counter() - start) * 1000)
+                    times.append(peers.ms(probe, ids))
                     waits.append(max(other.waits_ms(), default=0))
                 yield name, median(times), median(waits)
 

@@ -126,16 +126,22 @@ def time_ms(argv: list[str], environment: dict[str, str]) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-def wait_until(check: Callable[[], object], timeout_s: float = 600) -> None:
+def ms(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return (time.perf_counter() - start) * 1000
+
+
+def wait_until(check: Callable[[], object], timeout_s: float = 600, pause_s: float = 0.2) -> None:
     deadline = time.monotonic() + timeout_s
     while not check():
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.2)
+        time.sleep(pause_s)
 
 
 @contextmanager
 def slurm(cpus: int, *settings: str) -> Iterator[Commands]:
-    """Tuned for short jobs, and without accounting."""
+    """Tuned for short jobs, and without accounting unless the settings ask for it."""
     with scratch() as home:
         commands = Commands(Path("/usr/bin"), os.environ | {"SLURM_CONF": f"{home}/slurm.conf"})
         commands.run(SLURM_PEER, "start", str(home), "--cpus", str(cpus), "--tuned", *settings)

@@ -4,8 +4,10 @@ import random
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from statistics import quantiles
 
 from bench import peers, report
+from bench.bystander import bystander
 from bench.light_agents import light_agents
 
 NODES, CPUS, JOBS, ROUNDS = 1000, 32, 10_000, 5
@@ -48,14 +50,24 @@ def with_rota() -> list[float]:
         address = f"ipc://{commands.environment['ROTA_HOME']}/agents.sock"
         with light_agents(address, NODES, CPUS):
             peers.wait_until(lambda: commands.run("sinfo", "-ho", "%D %t") == f"{NODES} idle\n")
-            ids, rates = _fill(commands), []
+            ids = _fill(commands)
             commands.run("scontrol", "release", ",".join(ids))
-            for number in range(ROUNDS):
-                commands.run("scontrol", "update", f"JobId={ids[0]}", f"TimeLimit={20 + number}")
+
+            def plan(minutes: int) -> float:
+                commands.run("scontrol", "update", f"JobId={ids[0]}", f"TimeLimit={minutes}")
                 start = time.perf_counter()
                 listing = commands.run("squeue", "--start", "-ho", "%S")
-                rates.append(JOBS / (time.perf_counter() - start))
+                rate = JOBS / (time.perf_counter() - start)
                 assert _planned(listing) == JOBS
+                return rate
+
+            rates = [plan(20 + number) for number in range(ROUNDS)]
+            with bystander(commands, job=1) as other:
+                for number in range(ROUNDS):
+                    plan(40 + number)
+                waits = other.waits_ms()
+            slow = f"99% of {len(waits):,} small requests took {quantiles(waits, n=100)[-1]:.0f} ms"
+            print(f"\nWhile Rota planned, {slow} or less, and the slowest {max(waits):.0f} ms.")
             return rates
 
 
