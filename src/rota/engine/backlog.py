@@ -23,7 +23,8 @@ from rota.model.limits import Span
 
 Place = tuple[float, tuple[float, float], int, int]  # as a ticket begins
 Head = tuple[float, tuple[float, float], int, int, "Lot"]
-Entry = Head  # The same, but with the job's own rank, before the lot's lead.
+# The same with the job's own rank, before the lot's lead. It is flat, since every job has one.
+Entry = tuple[float, float, float, int, int, "Lot"]
 Wait = tuple[Cap, tuple[float, str, Hashable]]  # for this much of a cap, in this line, as this kind
 
 
@@ -46,7 +47,8 @@ class Lot:
         self.woken: Wait | None = None
 
     def ranked(self, entry: Entry) -> Place:
-        return entry[0] - self.lead, entry[1], entry[2], entry[3]
+        rank, time, arrival, job, choice, _ = entry
+        return rank - self.lead, (time, arrival), job, choice
 
 
 class Backlog:
@@ -67,7 +69,7 @@ class Backlog:
         self._trials: dict[Lot, tuple[Place, Wait]] = {}
 
     def add(self, entry: Entry) -> None:
-        rank, _, job, _, lot = entry
+        rank, _, _, job, _, lot = entry
         self.entries[job] = (*self.entries.get(job, ()), entry)
         lot.unfed.add(entry)
         if lot.head is None or (rank - lot.lead <= lot.head[0] and lot.unfed[0] is entry):
@@ -75,7 +77,7 @@ class Backlog:
 
     def remove(self, job: int) -> None:
         for entry in self.entries.pop(job, ()):
-            lot = entry[4]
+            lot = entry[-1]
             if lot.fed.pop(job, None):
                 self._scheduler.remove(job)
                 if not lot.fed:
@@ -131,10 +133,11 @@ class Backlog:
             for cap, amount in lot.charges:
                 self._fed[cap].setdefault(amount, {})[lot] = None
         entry = lot.unfed.pop(0)
-        lot.fed[entry[2]], ranked = entry, lot.ranked(entry)
+        ranked = _, _, job, _ = lot.ranked(entry)
+        lot.fed[job] = entry
         self._show_head(lot)
-        self._scheduler.focus = entry[2]
-        self._scheduler.add(entry[2], self._tickets(lot, ranked, wait is not None))
+        self._scheduler.focus = job
+        self._scheduler.add(job, self._tickets(lot, ranked, wait is not None))
         if wait:
             self._trials[lot] = ranked, wait
         elif lot.woken:
@@ -181,8 +184,7 @@ class Backlog:
             self._fronts[lot.line].remove(lot.head)
         lot.parked, lot.head = to, None
         if lot.unfed:
-            rank, arrival, job, choice, _ = lot.unfed[0]
-            lot.head = head = rank - lot.lead, arrival, job, choice, lot
+            lot.head = head = *lot.ranked(lot.unfed[0]), lot
             if to is None:
                 self._fronts[lot.line].add(head)
                 return

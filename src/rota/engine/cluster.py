@@ -382,6 +382,8 @@ def earliest_begin(job: Job) -> float | None:
     """When a pending job may start, or None while a hold or a dependency keeps it."""
     if job.hold or (job.dependency and job.dependency.verdict is not Verdict.MET):
         return None
+    if not (job.dependency or job.spec.begin_at):
+        return job.retry_at
     return max(
         job.spec.begin_at or 0.0, job.retry_at, job.dependency.met_at if job.dependency else 0.0
     )

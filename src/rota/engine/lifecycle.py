@@ -55,7 +55,7 @@ def start(cluster: Cluster, job: Job, queue: str, shares: tuple[Share, ...]) -> 
     job.run.priority = cluster.waiting.priority(job, queue, cluster.now)
     job.attempts += 1
     job.reason, job.detail = None, ""
-    cluster.file(job, "start", hostlist.compress(share.node for share in shares))
+    cluster.file(job, "start", hostlist.compress([share.node for share in shares]))
     cluster.stirred.append(job)
     if job.spec.is_placeholder:
         return

@@ -30,7 +30,7 @@ _LEAST_CHANGE = 25  # in points of priority
 
 
 def _best(entries: Iterable[Entry]) -> Place:
-    return min([entry[4].ranked(entry) for entry in entries])
+    return min([entry[-1].ranked(entry) for entry in entries])
 
 
 class Waiting:
@@ -91,8 +91,9 @@ class Waiting:
             outdated, self._outdated, self._is_review_owed = self._outdated, {}, True
             for job in outdated.values():
                 self._scheduler.focus = job.id
-                backlog.remove(job.id)
-                if self.allowed_tasks(job) and (
+                if job.id in backlog.entries:
+                    backlog.remove(job.id)
+                if (not job.spec.array or self.allowed_tasks(job)) and (
                     not (job.leader or job.spec.gang) or self._stands_in_line(job)
                 ):
                     self._enlist(job, now)
@@ -133,7 +134,7 @@ class Waiting:
             for lot in lots.values():
                 backlog.take_back(lot)
                 if standing in redefined or (self._all_outdated and self._is_by_shape(standing)):
-                    self._outdated |= {entry[2]: self.jobs[entry[2]] for entry in lot.unfed}
+                    self._outdated |= {job: self.jobs[job] for *_, job, _, _ in lot.unfed}
         self._all_outdated = False
 
     def _is_by_shape(self, standing: Standing) -> bool:
@@ -141,7 +142,7 @@ class Waiting:
         return bool(standing.gate or self.priorities.weights.size)
 
     def _enlist(self, job: Job, now: float) -> None:
-        spec, arrival = job.spec, place_of(job)
+        spec, (time, arrival) = job.spec, place_of(job)
         for position, queue in enumerate(spec.queues):
             if queue not in self._config.queues:
                 continue
@@ -164,7 +165,7 @@ class Waiting:
                     self._scheduler.lines[line] = Line(self._config.queues[queue])
                     self._scheduler.start_afresh()
             rank = self.priorities.rank(job, queue)
-            self.backlog.add((rank, arrival, job.id, position * _CHOICES_PER_QUEUE, lot))
+            self.backlog.add((rank, time, arrival, job.id, position * _CHOICES_PER_QUEUE, lot))
 
     def review(self, now: float) -> None:
         """Bring the order up to date with fair share."""
@@ -202,8 +203,8 @@ class Waiting:
     def order_of(self, job: Job, now: float) -> tuple[float, tuple[float, float]]:
         """For sorting pending jobs. One that is not in line goes where it would be."""
         if entries := self.backlog.entries.get(job.id):
-            rank, arrival, _, _, lot = entries[0]
-            return (rank - lot.lead, arrival) if len(entries) == 1 else _best(entries)[:2]
+            rank, time, arrival, _, _, lot = entries[0]
+            return (rank - lot.lead, (time, arrival)) if len(entries) == 1 else _best(entries)[:2]
         queue, priorities = job.spec.queues[0], self.priorities
         standing = self._ledger.standing(job.spec, queue)
         lead = self._lead(standing, job.is_pinned, now)

@@ -4,7 +4,9 @@ A job is one submission or one task of an array. An array's tasks share one reco
 `indexes`, until they start. Each launch is a new `attempt`, so stale reports can be told apart.
 """
 
+from collections.abc import Callable
 from enum import StrEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -18,6 +20,8 @@ from rota.model.value import Value
 BATCH_STEP, EXTERN_STEP = -1, -2
 STEP_NAMES = {BATCH_STEP: "batch", EXTERN_STEP: "extern"}
 BASE_PRIORITY = 1_000_000
+
+_TIME: Callable[["Exit"], float] = attrgetter("at")
 
 
 class State(StrEnum):
@@ -210,7 +214,7 @@ class Step(Record):
     def ended_at(self) -> float | None:
         if len(self.exits) < len(self.shares):
             return None
-        return max(exit.at for exit in self.exits.values())
+        return max(map(_TIME, self.exits.values()))
 
     @property
     def code(self) -> int:
@@ -229,4 +233,4 @@ def shell_status(code: int) -> int:
 
 
 def worst(codes: list[int]) -> int:
-    return max(codes, key=shell_status, default=0)
+    return max(codes, key=shell_status) if any(codes) else 0

@@ -221,7 +221,7 @@ class Facts:
 
     @property
     def node_count(self) -> int:
-        return len(self.shares) or self._shape.fewest_nodes
+        return len(self.shares) if self.run else self._shape.fewest_nodes
 
     @property
     def task_count(self) -> int:
@@ -334,7 +334,7 @@ class Facts:
 
     @property
     def elapsed_s(self) -> float:
-        start = self.started_at
+        start = self.run and self.started_at
         return max(0.0, (self.ended_at or self.listing.clock.now) - start) if start else 0.0
 
     @property

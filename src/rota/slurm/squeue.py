@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
+from operator import attrgetter
 
 from rota.controller.call import Call
 from rota.controller.pacing import gathered, ordered, sifted
@@ -56,7 +57,8 @@ def _id_order(row: Facts) -> tuple[int, int]:
 
 
 def _where_or_why(row: Facts) -> str:
-    return f"({row.reason.word})" if row.job.state in _EXPLAINED else row.node_list
+    job = row.job
+    return f"({row.listing.reasons.of(job).word})" if job.state in _EXPLAINED else row.node_list
 
 
 def _moment(letter: str, names: str, header: str, get: Getter) -> Column[Facts]:
@@ -85,7 +87,7 @@ COLUMNS = Columns[Facts](
     Column("B", "BatchHost", "EXEC_HOST", lambda r: r.first_node or "n/a"),
     Column("c", "MinCPUs", "MIN_CPUS", lambda r: r.min_cpus),
     Column("C", "NumCPUs", "CPUS", lambda r: r.resources.cpus),
-    Column("D", "NumNodes", "NODES", lambda r: r.node_count),
+    Column("D", "NumNodes", "NODES", attrgetter("node_count")),
     Column("E", "Dependency", "DEPENDENCY", lambda r: r.dependency or NULL),
     Column("f", "Feature", "FEATURES", lambda r: r.spec.request.constraint or NULL),
     Column("F", "ArrayJobID", "ARRAY_JOB_ID", lambda r: r.job.array_id or r.job.id),
@@ -94,7 +96,7 @@ COLUMNS = Columns[Facts](
     Column("h", "OverSubscribe", "OVER_SUBSCRIBE",
            lambda r: "NO" if r.spec.request.exclusive else "OK"),
     Column("i", "JobArrayID StepID", "JOBID", _id, _id_order),
-    Column("j", "Name StepName", "NAME", lambda r: r.name),
+    Column("j", "Name StepName", "NAME", attrgetter("name")),
     Column("k", "Comment", "COMMENT", lambda r: r.spec.comment or NULL),
     Column("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda r: r.job.task_text or "N/A", _id_order),
     Column("m", "MinMemory", "MIN_MEMORY",
@@ -105,7 +107,7 @@ COLUMNS = Columns[Facts](
     Column("o", "Command", "COMMAND", lambda r: r.command or NULL),
     Column("p", "Priority", "PRIORITY",
            lambda r: f"{r.priority / (2**32 - 1):.14f}", lambda r: r.priority),
-    Column("P", "Partition", "PARTITION", lambda r: r.queue),
+    Column("P", "Partition", "PARTITION", attrgetter("queue")),
     Column("q", "QOS", "QOS", lambda r: r.qos),
     Column("Q", "PriorityLong", "PRIORITY", lambda r: r.priority),
     Column("r", "Reason", "REASON", lambda r: r.reason.word),
@@ -114,7 +116,7 @@ COLUMNS = Columns[Facts](
            lambda r: STATE_CODES[r.job.state], lambda r: _STATE_ORDER[r.job.state]),
     Column("T", "State StepState", "STATE",
            lambda r: r.job.state, lambda r: _STATE_ORDER[r.job.state]),
-    Column("u", "UserName", "USER", lambda r: r.spec.user),
+    Column("u", "UserName", "USER", attrgetter("spec.user")),
     Column("U", "UserID", "UID", lambda r: r.spec.uid),
     Column("v", "Reservation", "RESERVATION", lambda r: r.spec.request.reservation or NULL),
     Column("w", "WCKey", "WCKEY", lambda r: r.spec.wckey or NULL),
@@ -159,7 +161,7 @@ COLUMNS = Columns[Facts](
     _moment("", "PreemptTime", "PREEMPT_TIME", lambda r: r.preempted_at),
     _length("l", "TimeLimit", "TIME_LIMIT", lambda r: r.time_limit_s),
     _length("L", "TimeLeft", "TIME_LEFT", lambda r: r.time_left_s),
-    _length("M", "TimeUsed", "TIME", lambda r: r.elapsed_s),
+    _length("M", "TimeUsed", "TIME", attrgetter("elapsed_s")),
     constant("s", "", "", ""),
     *constants("""
         d/MinTmpDisk:MIN_TMP_DISK=0 H/Sockets:SOCKETS_PER_NODE=* I/Cores:CORES_PER_SOCKET=*

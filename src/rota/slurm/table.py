@@ -112,14 +112,13 @@ async def print_table(
     if header:
         call.write(_template(cells, Spared.HEADER) % tuple(cell.column.header for cell in cells))
 
-    def line(row: Row) -> str:
-        values = tuple([show(row) for show in shows])
-        text = template % values
-        if text[:-1].isprintable():  # Nearly all are, and one look is much quicker than many.
-            return text
-        return template % tuple([printable(str(value)) for value in values])
-
-    await print_lines(call, map(line, rows))
+    async for some in paced(rows, call.flush):
+        # Column by column, and with one look for what cannot be printed, which is far quicker.
+        table = list(zip(*[map(show, some) for show in shows], strict=True)) or [()] * len(some)
+        text = "".join(map(template.__mod__, table))
+        if text.count("\n") > len(some) or not text.replace("\n", "").isprintable():
+            text = "".join(template % tuple(printable(str(v)) for v in values) for values in table)
+        call.write(text)
 
 
 def _fitted(cell: Cell[Row], rows: list[Row]) -> Cell[Row]:

@@ -54,6 +54,11 @@ class Shepherd:
         if self.run:
             self.run.terminated_at = time.time()
 
+    def _note_signals(self) -> None:
+        os.read(self.wakeup, 256)
+        if self.run:
+            self.run.may_reap = True
+
     def serve(self) -> None:
         self._accept()
         while self.link or self.run:
@@ -62,7 +67,7 @@ class Shepherd:
                 self._finish(self.run, exit)
 
     def _wait(self) -> None:
-        reads: dict[int, Callable[[], object]] = {self.wakeup: lambda: os.read(self.wakeup, 4096)}
+        reads: dict[int, Callable[[], object]] = {self.wakeup: self._note_signals}
         writes: dict[int, Callable[[], object]] = {}
         if self.link is None:
             # Only now, so that a new agent finds the last orders of the old one carried out.

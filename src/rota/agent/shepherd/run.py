@@ -72,6 +72,7 @@ class Run:
                 "codes": [1],
             }
             self.stop(0, None)
+        self.may_reap = self.stopping or not self.codes  # Otherwise SIGCHLD will say when.
 
     def _start(self) -> None:
         shepherd = self.shepherd
@@ -159,7 +160,7 @@ class Run:
         """Do what is due, and return the exit once it may be reported."""
         now = time.time()
         if self.report_at == _NEVER:
-            if self._reap(now) and not self._gives_up_killing(now):
+            if (not self.may_reap or self._reap(now)) and not self._gives_up_killing(now):
                 self._keep_time(now)
                 return None
             self._note_memory()
@@ -212,6 +213,7 @@ class Run:
 
     def _reap(self, now: float) -> bool:
         """Collect the processes that have ended, and say whether any remain."""
+        self.may_reap = False
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
