@@ -4,6 +4,7 @@ A condition that still waits names a live job, which is in memory. At submission
 have recalled any finished jobs that the conditions name.
 """
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from rota.engine import crews, lifecycle
@@ -75,7 +76,7 @@ def settle(cluster: Cluster) -> None:
             job = cluster.jobs[job_id]
             twin = _twin(cluster, job, changed)
             for record in (twin, job) if twin else (job,):
-                _judge(cluster, record, about=(0, changed.id, changed.array_id))
+                _judge(cluster, record, about={0, changed.id, changed.array_id})
     cluster.culprit = None
 
 
@@ -103,18 +104,21 @@ def _twin(cluster: Cluster, job: Job, other: Job) -> Job | None:
     return cluster.carve(job, wanted) if job.indexes.partition(wanted)[0] else None
 
 
-def _judge(cluster: Cluster, job: Job, about: tuple[int | None, ...] | None = None) -> None:
+def _judge(cluster: Cluster, job: Job, about: Container[int | None] = ()) -> None:
     dependency = job.dependency
     if dependency is None or job.state is not State.PENDING:
         return
-    before = dependency.verdict, dependency.met_at
-    for condition in dependency.conditions:
-        if about is None or condition.job in about:
-            verdict, met_at = _verdict(cluster, job, condition)
-            if verdict is not condition.verdict:
-                condition.verdict, condition.met_at = verdict, met_at
-                cluster.record(job)
-    if (dependency.verdict, dependency.met_at) == before:
+    # There may be thousands, so they are gone through as seldom as can be.
+    conditions = dependency.conditions
+    concerned = [c for c in conditions if c.job in about] if about else conditions
+    verdicts = ((c, *_verdict(cluster, job, c)) for c in concerned)
+    if not (changed := [each for each in verdicts if each[1] is not each[0].verdict]):
+        return
+    before = _outcome(dependency)
+    for condition, verdict, met_at in changed:
+        condition.verdict, condition.met_at = verdict, met_at
+    cluster.record(job)
+    if _outcome(dependency) == before:
         return
     if dependency.verdict is Verdict.NEVER and (job.spec.cancel_if_doomed or not job.spec.is_batch):
         job.reason, job.detail = "DependencyNeverSatisfied", f"its dependency {dependency}"
@@ -122,6 +126,11 @@ def _judge(cluster: Cluster, job: Job, about: tuple[int | None, ...] | None = No
     else:
         cluster.withdraw(job)
         cluster.file(job, "depend", str(dependency) or "met")
+
+
+def _outcome(dependency: Dependency) -> tuple[Verdict, float]:
+    verdict = dependency.verdict
+    return verdict, dependency.met_at if verdict is Verdict.MET else 0.0
 
 
 def _verdict(cluster: Cluster, job: Job, condition: Condition) -> tuple[Verdict, float]:
