@@ -137,3 +137,25 @@ def test_a_local_cluster_leaves_nothing_behind():
     with rota.LocalCluster() as cluster:
         assert len(cluster.nodes()) == 1
     assert os.environ == before and not cluster.home.exists()
+
+
+def test_a_list_that_is_sent_again_gets_the_same_ids(client, monkeypatch):
+    array = client.submit("true", array="0-1")
+    client.wait(array)
+    # The tasks of the first take ids of their own at once, since their counterparts have ended.
+    jobs = [JobSpec("true", array="0-2", dependency=f"aftercorr:{array}"), "true", "true"]
+    monkeypatch.setattr(os, "urandom", lambda size: b"k" * size)
+    first, again = (client.submit_many(jobs, hold=True, name="twice") for _ in range(2))
+    assert first == again and first[1] > first[0] + 1
+    assert max(job.id for job in client.jobs()) == first[-1]
+    client.cancel(first)
+
+
+def test_a_long_queue_is_listed_whole_and_planned_as_far_as_is_asked(fresh):
+    client = rota.Client(fresh.up("--cpus=1").home)
+    ids = client.submit_many(["sleep 600"] * 2500, time=10, chdir=fresh.work)
+    started = fresh.reach(str(ids[0]), "RUNNING")["start_time"]
+    assert client.why(ids[7]).start_estimate == pytest.approx(started + 7 * 600, abs=1)
+    assert [job.id for job in client.jobs()] == ids
+    assert fresh.ok("squeue", "-ho%i", "-S-i").split() == list(map(str, reversed(ids)))
+    assert fresh.json("queue")[0]["pending"] == 2499

@@ -122,11 +122,14 @@ def test_a_task_stays_free_after_its_counterpart_has_left_memory(world):
 
 def test_a_task_without_a_counterpart_waits_for_the_whole_array(world):
     world.submit(array="0-1")
-    child = world.submit(array="5", after="aftercorr:1")
+    child, held = (world.submit(array="5", after="aftercorr:1", held=h) for h in (False, True))
     world.end("1_0")
     assert fate(world, child) == "waits"
     world.end("1_1")
     assert fate(world, child) == "runs"
+    world.act("1_0", control.requeue)
+    world.end("1_0", code=1)
+    assert fate(world, held) == "never"
 
 
 def test_a_free_singleton_waits_again_when_older_namesakes_come_back(world):

@@ -17,7 +17,12 @@ from tests.simulation.simulation import Simulation
 BUGS = {
     "a retry makes a second job": (admission, "submit", "key in cluster.keyed", "False"),
     "writes are not fenced": (Store, "_fenced", "WHERE epoch = ?", "WHERE epoch >= ?"),
-    "held jobs are not stored": (Store, "commit", "job in jobs]", "job in jobs if not job.hold]"),
+    "held jobs are not stored": (
+        Store,
+        "commit",
+        "job_rows(jobs)",
+        "job_rows(job for job in jobs if not job.hold)",
+    ),
     "CPUs are booked twice": (Hosts, "_vector", "vector(share.cpus", "vector(0"),
     "a cap is one too high": (Cap, "room", "return ", "return 1 + "),
     "a run is not charged": (lifecycle, "_close", "cluster.ledger.charge(", "("),

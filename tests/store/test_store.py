@@ -129,11 +129,23 @@ def test_like_jobs_share_a_template_on_disk_and_in_memory(store):
     assert len({id(job.spec.request) for job in loaded}) == 1
 
 
-@pytest.mark.parametrize("damage", ["DELETE FROM templates", "UPDATE templates SET spec = ?"])
-def test_a_damaged_template_sets_its_jobs_aside(store, damage):
+@pytest.mark.parametrize("tables", ["templates", "spare_templates", "templates spare_templates"])
+@pytest.mark.parametrize("damage", ["DELETE FROM {}", "UPDATE {} SET spec = ?"])
+def test_jobs_are_set_aside_only_if_both_copies_of_a_template_are_damaged(store, damage, tables):
     (spec,) = store.db.row("SELECT spec FROM templates")
-    store.db.run(damage, *[spec.replace(b"env", b"any")] * damage.count("?"))
-    assert (store.load(0).jobs, store.damaged) == ([], {1})
+    for table in tables.split():
+        store.db.run(damage.format(table), *[spec.replace(b"env", b"any")] * damage.count("?"))
+    assert (store.load(0).jobs, store.damaged) == (([], {1}) if " " in tables else ([JOB], set()))
+
+
+def test_a_just_finished_task_comes_with_its_arrays_older_failures(store, location):
+    ends = {2: (State.FAILED, 10.0), 3: (State.COMPLETED, 10.0), 4: (State.COMPLETED, 30.0)}
+    jobs = {n: replace(JOB, id=n, array_id=2, state=s, ended_at=at) for n, (s, at) in ends.items()}
+    store.commit(Changes(5, jobs), {})
+    for ids in [2], [4]:
+        assert Lookups(location).finished_since(20, ids) == [jobs[2], jobs[4]]
+    assert Lookups(location).finished_since(20) == [jobs[4]]
+    assert Lookups(location).finished_since(40, [1, 2]) == []
 
 
 def test_a_spec_that_cannot_be_stored_is_not_held_against_its_likes(store):

@@ -67,15 +67,15 @@ class Tenants:
             holding = self._holdings[name] = Holding(tenant.memory_mb, groups)
         assert holding
         if makes_tmp := tenant.wants_tmp and holding.tmp is None:
-            tmp = f"{PRIVATE_TMP_PREFIX}{launch.step.job}-{secrets.token_hex(6)}"
-            os.mkdir(tmp, 0o700)
-            holding.tmp = tmp
-            os.chown(tmp, tenant.uid, -1)
+            holding.tmp = f"{PRIVATE_TMP_PREFIX}{launch.step.job}-{secrets.token_hex(6)}"
         if is_new or makes_tmp:
             self._save(name, holding)
         if is_new:
             self._enforcer.limit_job(name, tenant)
             self._share_out_memory()
+        if makes_tmp and holding.tmp:
+            os.mkdir(holding.tmp, 0o700)
+            os.chown(holding.tmp, tenant.uid, -1)
         for task in launch.tasks if tenant.wants_tmp and holding.tmp else ():
             task.variables[b"TMPDIR"] = os.fsencode(holding.tmp or "")
         return self._enforcer.prepare_step(name, launch, tenant)

@@ -98,18 +98,25 @@ class Many:
         order = self._models[words] = submission.order(submission.spec("wrap", request, program))
         return order
 
+    def _key(self, position: int) -> bytes:
+        return self._call.key + position.to_bytes(3)
+
     def _place(self, finished: list[Job], cluster: Cluster) -> list[int]:
-        if first := cluster.keyed.get(key := self._call.key):  # A retry. Each has taken one id.
-            return list(range(first, first + len(self._orders)))
-        cluster.recall(finished)
+        """Keys take memory, so only a job whose id does not follow on from the last has one."""
         ids: list[int] = []
+        if self._key(0) in cluster.keyed:  # It is a retry.
+            for position in range(len(self._orders)):
+                ids.append(cluster.keyed.get(self._key(position)) or ids[-1] + 1)
+            return ids
+        cluster.recall(finished)
         try:
             with all_or_none(cluster):
                 for order, after in self._orders:
                     if after:
                         earlier = (_success_of(ids[each]) for each in after)
                         order = order._replace(dependency=_all_of(order.dependency, *earlier))
-                    job = order.place(cluster, b"" if ids else key)
+                    follows = ids and cluster.next_id == ids[-1] + 1
+                    job = order.place(cluster, b"" if follows else self._key(len(ids)))
                     ids.append(job.array_id or job.id)
         except Refused as refusal:
             raise Refused(f"{refusal}{_where(len(ids), len(self._orders))}") from None

@@ -37,6 +37,7 @@ class Forecasts:
     def __init__(self, service: "Service") -> None:
         self._service = service
         self._near = self._part = self._full = Known(-1, 0.0, {})
+        self._reach: Reach | None = None  # of the part
         self._working: asyncio.Task[None] | None = None
         self._rested_at = 0.0
         self._forks = asyncio.Semaphore(2)
@@ -76,9 +77,10 @@ class Forecasts:
         """Estimates for every job, or at least those within reach, no older than this call."""
         wanted = self._service.generation
         if reach and forecast.is_long(self._service.cluster) and not self.is_current:
-            estimates = await self.on_a_copy(partial(forecast.part, reach=reach))
-            self._part = Known(wanted, time.time(), estimates)
-            return estimates
+            if not (reach == self._reach and self._holds(self._part)):
+                estimates = await self.on_a_copy(partial(forecast.part, reach=reach))
+                self._part, self._reach = Known(wanted, time.time(), estimates), reach
+            return self._part.estimates
         while self._full.generation < wanted or time.time() - self._full.made_at > _MAX_AGE_S:
             await asyncio.shield(self._begin())
         return self._full.estimates

@@ -119,16 +119,15 @@ class Service:
         return (await asyncio.to_thread(self.history.steps, [job_id]))[job_id]
 
     async def shelved_jobs(self, ids: Iterable[int] | None) -> list[Job]:
-        """Among these, or all, the just-finished jobs that are no longer in memory."""
+        """Among these, or all, the just-finished jobs that are no longer in memory.
+
+        A task that is named comes with all of its array that memory would have held.
+        """
         if not self.cluster.finished.has_shelved(now := time.time()):
             return []
         horizon = now - self.config.cluster.keep_finished
-        if ids is None:
-            stored = await asyncio.to_thread(self.history.finished_since, horizon)
-        else:
-            stored = await self.stored_jobs(ids)
-        at_hand = self.cluster.jobs
-        return [j for j in stored if (j.ended_at or 0) >= horizon and j.id not in at_hand]
+        stored = await asyncio.to_thread(self.history.finished_since, horizon, ids)
+        return [job for job in stored if job.id not in self.cluster.jobs]
 
     async def finished_jobs(self, dependency: Dependency) -> list[Job]:
         """What the engine must recall in order to judge a new dependency."""

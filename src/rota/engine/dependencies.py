@@ -140,7 +140,8 @@ def _verdict(cluster: Cluster, job: Job, condition: Condition) -> tuple[Verdict,
     if condition.kind is Kind.AFTER_CORRESPONDING and job.array_id:
         own = job.indexes.first if job.indexes else job.task
         progress = _progress(cluster, condition.job, own)
-        if progress is None and condition.verdict is Verdict.MET:
+        was_met = progress is None and condition.verdict is Verdict.MET
+        if was_met and _has_task(cluster, condition.job, own or 0):
             return condition.verdict, condition.met_at  # Its counterpart has left memory.
         if progress and job.indexes and progress.succeeded:
             progress = None
@@ -156,6 +157,13 @@ def _verdict(cluster: Cluster, job: Job, condition: Condition) -> tuple[Verdict,
         return Verdict.WAITING, 0.0
     required = _REQUIRED_SUCCESS.get(condition.kind, progress.succeeded)
     return Verdict.MET if progress.succeeded == required else Verdict.NEVER, 0.0
+
+
+def _has_task(cluster: Cluster, array_id: int, task: int) -> bool:
+    """As far as the array's first, last and step tell."""
+    family = cluster.families.get(array_id)
+    array = next(iter(family.records.values())).spec.array if family else None
+    return array is not None and task in range(array.first, array.last + 1, array.step)
 
 
 def _progress(cluster: Cluster, job_id: int, task: int | None) -> Progress | None:

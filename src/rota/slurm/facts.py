@@ -96,9 +96,8 @@ class Listing:
             return selectors is None or any(selector.matches(job) for selector in near)
 
         ids = None if selectors is None else {selector.job for selector in selectors}
-        shelved = self.call.visible(await self.call.service.shelved_jobs(ids))
-        named = [narrow(j, selectors) if j.indexes else j for j in shelved if is_named(j)]
-        return named + self.current_jobs(selectors)
+        shelved = await self.call.service.shelved_jobs(ids)
+        return self._recent(filter(is_named, shelved), selectors) + self.current_jobs(selectors)
 
     def current_jobs(self, selectors: list[Selector] | None = None) -> list[Job]:
         """Those in memory. Arrays are copied: their tasks split off as we print."""
@@ -106,7 +105,10 @@ class Listing:
         jobs: Iterable[Job] = cluster.jobs.values()
         if selectors is not None:
             jobs = {j.id: j for s in selectors for j in control.find(cluster, s)}.values()
-        horizon = self.clock.now - cluster.config.cluster.keep_finished
+        return self._recent(jobs, selectors)
+
+    def _recent(self, jobs: Iterable[Job], selectors: list[Selector] | None) -> list[Job]:
+        horizon = self.clock.now - self.cluster.config.cluster.keep_finished
         return [
             job if job.indexes is None else narrow(job, selectors)
             for job in self.call.visible(jobs)

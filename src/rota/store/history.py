@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rota.model.job import Event, Job, Step
+from rota.model.job import Event, Job, State, Step
 from rota.store.connection import connect
 from rota.store.database import LISTED, Location, listed
 from rota.store.rows import JOB_ROWS, STEPS_OF_JOBS, intact_jobs, intact_steps
@@ -26,8 +26,20 @@ class History:
         """Jobs that had not finished by then."""
         return list(self.each_since(time, uid))
 
-    def finished_since(self, time: float) -> list[Job]:
-        return list(self._jobs("ended_at >= ?", time))
+    def finished_since(self, time: float, ids: Iterable[int] | None = None) -> list[Job]:
+        """With ids, only those jobs and their arrays, but with older tasks that did not succeed."""
+        if ids is None:
+            return list(self._jobs("ended_at >= ?", time))
+        wanted = set(ids)
+        named = self._jobs(f"id IN {LISTED}", listed(wanted))
+        jobs = [j for j in self.jobs(wanted | {j.array_id or j.id for j in named}) if j.ended_at]
+        recent = {job.id: job.array_id for job in jobs if (job.ended_at or 0) >= time}
+        arrays = set(filter(None, recent.values()))
+        return [
+            job
+            for job in jobs
+            if job.id in recent or (job.array_id in arrays and job.state is not State.COMPLETED)
+        ]
 
     def each_since(self, time: float, uid: int | None = None) -> Iterator[Job]:
         condition = """

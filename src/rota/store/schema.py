@@ -45,6 +45,8 @@ MIGRATIONS = [
     CREATE INDEX environments ON blobs (digest) WHERE is_script = 0;
 
     CREATE TABLE templates (digest BLOB PRIMARY KEY, spec BLOB NOT NULL) WITHOUT ROWID;
+    -- Many jobs rest on one template, so each is stored twice.
+    CREATE TABLE spare_templates (digest BLOB PRIMARY KEY, spec BLOB NOT NULL) WITHOUT ROWID;
 
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY,

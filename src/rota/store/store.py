@@ -17,6 +17,7 @@ from rota.store.database import LISTED, Deposed, Location, StoreError, listed
 from rota.store.rows import (
     JOB_ROWS,
     STEPS_OF_JOBS,
+    digest,
     encode,
     intact_jobs,
     intact_steps,
@@ -38,10 +39,9 @@ _PUT_JOB = """
     SET state = excluded.state, ended_at = excluded.ended_at, template = excluded.template,
         checksum = excluded.checksum, record = excluded.record
 """
-# A damaged one is mended by the next job that names it.
 _PUT_TEMPLATE = """
-    INSERT INTO templates VALUES (?, ?) ON CONFLICT (digest) DO UPDATE
-    SET spec = excluded.spec WHERE templates.spec != excluded.spec
+    INSERT INTO {} AS old VALUES (?, ?) ON CONFLICT (digest) DO UPDATE
+    SET spec = excluded.spec WHERE old.spec != excluded.spec
 """
 _PUT_STEP = """
     INSERT INTO steps VALUES (?, ?, ?, ?, ?) ON CONFLICT (job, attempt, number) DO UPDATE
@@ -52,6 +52,9 @@ _PUT_BLOB = """
     SET is_script = 1 WHERE excluded.is_script > blobs.is_script
 """
 _PUT = "INSERT INTO {} VALUES (?, ?) ON CONFLICT ({}) DO UPDATE SET record = excluded.record"
+_DIFFERING_SPARES = """
+    SELECT digest, spec FROM spare_templates EXCEPT SELECT digest, spec FROM templates
+"""
 _SET_ASIDE = """
     UPDATE jobs SET state = 'DAMAGED', checksum = -1, ended_at = coalesce(ended_at, ?) WHERE id = ?
 """
@@ -87,6 +90,8 @@ class Store:
         jobs += intact_jobs(query(_OLDER_FAILURES, wholes, finished_since), damaged)
         jobs.sort(key=attrgetter("id"))
         steps = list(intact_steps(query(STEPS_OF_JOBS, running), damaged))
+        if damaged and self._mend_templates():
+            return self.load(finished_since)
         if damaged:
             self._set_aside(damaged - self.damaged)
             jobs = [job for job in jobs if job.id not in damaged]
@@ -123,7 +128,8 @@ class Store:
         with self._fenced(changes.next_id):
             db.run_many(_PUT_BLOB, [(k, int(k in scripts), data) for k, data in blobs.items()])
             rows, templates = job_rows(jobs)
-            db.run_many(_PUT_TEMPLATE, list(templates.items()))
+            for table in "templates", "spare_templates":
+                db.run_many(_PUT_TEMPLATE.format(table), list(templates.items()))
             db.run_many(_PUT_JOB, rows)
             db.run_many(_PUT_STEP, [step_row(step) for step in changes.steps.values()])
             db.run_many("INSERT INTO events VALUES (?, ?, ?, ?, ?)", events)
@@ -155,6 +161,16 @@ class Store:
             if not self.db.run(fence, next_job, self.next_event, self.epoch):
                 raise Deposed("another controller has taken over the store")
             yield
+
+    def _mend_templates(self) -> bool:
+        """From their spare copies. False if that changes none."""
+        differing = self.db.rows(_DIFFERING_SPARES)
+        sound = [(k, data) for k, data in differing if type(data) is bytes and digest(data) == k]
+        if sound:
+            log.warning("%d damaged templates of jobs are being mended", len(sound))
+            with self._fenced():
+                self.db.run_many(_PUT_TEMPLATE.format("templates"), sound)
+        return bool(sound)
 
     def _set_aside(self, job_ids: set[int]) -> None:
         self.damaged |= job_ids
