@@ -20,7 +20,7 @@ import rota
 from bench import peers, report
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))
-ONE_ROUND_S = 30  # What takes longer is measured once.
+SLOW_S = 30  # What takes longer sits every other round out.
 
 
 class Work(NamedTuple):
@@ -80,16 +80,16 @@ def _hyperqueue(work: Work) -> float:
 
 
 SLURM, HYPERQUEUE = "Slurm, tuned", "HyperQueue"
-_ALL = {
+_FAST = {
     "Rota, an array": partial(as_array, peers.rota),
     "Rota, separate jobs by API": by_api,
     HYPERQUEUE: with_hyperqueue,
-    SLURM: partial(as_array, peers.slurm),
 }
+_SLURM = {SLURM: partial(as_array, peers.slurm)}
 # The work, the systems that do it, and the one that they are compared with.
 CASES: dict[str, tuple[Work, dict[str, Callable[[Work], float]], str]] = {
-    "3,000 shell jobs on 16 declared CPUs": (Work(3000, 16), _ALL, HYPERQUEUE),
-    "The same on 2 CPUs": (Work(3000, 2), _ALL, HYPERQUEUE),
+    "3,000 shell jobs on 16 declared CPUs": (Work(3000, 16), _FAST | _SLURM, HYPERQUEUE),
+    "The same on 2 CPUs": (Work(3000, 2), _FAST, HYPERQUEUE),
     "A chain of 1,000": (
         Work(1000, 16, is_chain=True),
         {"Rota": by_api, HYPERQUEUE: with_hyperqueue},
@@ -97,10 +97,7 @@ CASES: dict[str, tuple[Work, dict[str, Callable[[Work], float]], str]] = {
     ),
     "3,000 shell jobs under `--multi-user`": (
         Work(3000, 16),
-        {
-            "Rota, with cgroups": partial(as_array, peers.rota_multi_user),
-            SLURM: partial(as_array, peers.slurm),
-        },
+        {"Rota, with cgroups": partial(as_array, peers.rota_multi_user)} | _SLURM,
         SLURM,
     ),
 }
@@ -120,8 +117,8 @@ def main() -> None:
     with peers.scratch() as parent:
         for title, (work, systems, baseline) in CASES.items():
             rates = defaultdict[str, list[float]](list)
-            for _ in range(ROUNDS):
+            for number in range(ROUNDS):
                 for name, run in systems.items():
-                    if not rates[name] or work.jobs / rates[name][0] < ONE_ROUND_S:
+                    if number % 2 == 0 or work.jobs / rates[name][0] < SLOW_S:
                         rates[name].append(rate(name, run, work, parent))
             report.table(title, "jobs/s", rates, baseline)

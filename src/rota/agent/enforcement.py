@@ -104,11 +104,15 @@ class Enforcer:
     def prepare_step(self, job: str, launch: Launch, tenant: Tenant) -> dict[str, Any]:
         is_booked, step = bool(tenant.memory_mb), self.step_name(launch.step.number)
         hidden = self._others_gpus(launch.gpus) if "devices" in self._in else []
-        # A group is dear, so v1's for devices is made only if there is something to hide.
-        needed = [name for name, at in self._in.items() if name != "devices" or hidden or at.is_v2]
+        # Groups are dear. A step gets one only where it is watched, or has something hidden.
+        own = {at for name, at in self._in.items() if name == "memory" or at.is_v2}
+        own |= {self._in["devices"]} if hidden else set()
+        needed = [name for name, at in self._in.items() if at in own or not own]
+        shares_cpu = "cpu" in self._in and "cpu" not in needed
         groups = {n: self._make(n, f"{self._group(n, job, is_booked)}/{step}") for n in needed}
         extra: dict[str, Any] = {
             "groups": sorted(set(groups.values())),
+            "shared_groups": [self._group("cpu", job, is_booked)] if shares_cpu else [],
             "dies_first": not is_booked,
             "hides_gpus": "devices" in self._in,
         }

@@ -98,5 +98,8 @@ class Tenants:
         for group in holding.groups:
             cgroups.remove(group)
         if holding.tmp:
-            shutil.rmtree(holding.tmp, ignore_errors=True)  # It follows no link of the user's.
+            try:
+                os.rmdir(holding.tmp)
+            except OSError:
+                shutil.rmtree(holding.tmp, ignore_errors=True)  # It follows no link of the user's.
         (self._folder / name).unlink(missing_ok=True)

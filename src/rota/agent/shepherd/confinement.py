@@ -17,6 +17,10 @@ class Confinement:
         self.credentials: tuple[int, int, list[int]] | None = order.get("credentials")
         self.groups: list[str] = order.get("groups", [])
         self._order = order
+        joined = *self.groups, *order.get("shared_groups", ())
+        self._writes = [(os.fsencode(f"{group}/cgroup.procs"), b"0") for group in joined]
+        if order.get("dies_first"):
+            self._writes.append((b"/proc/self/oom_score_adj", b"1000"))
 
     def __enter__(self) -> None:
         if self.credentials:
@@ -36,10 +40,8 @@ class Confinement:
         """In the child, before it takes the user's resource limits."""
         if self.credentials:
             os.seteuid(0)
-            for group in self.groups:
-                _write(f"{group}/cgroup.procs", b"0")
-            if self._order.get("dies_first"):
-                _write("/proc/self/oom_score_adj", b"1000")
+            for path, data in self._writes:
+                os.write(os.open(path, os.O_WRONLY), data)  # It closes with the exec.
 
     def become_user(self) -> None:
         """In the child, for good."""
@@ -57,10 +59,3 @@ class Confinement:
         except OSError:
             return False
         return counts.get(b"oom_kill", b"0") != b"0" or os.path.exists(self._order["evicted"])
-
-
-def _write(path: str, data: bytes) -> None:
-    """After a fork every page that Python touches is copied, so this does without file objects."""
-    fd = os.open(path, os.O_WRONLY)
-    os.write(fd, data)
-    os.close(fd)

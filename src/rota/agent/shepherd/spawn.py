@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import resource
 
 from rota.wire import limits, spool
 
@@ -46,13 +47,14 @@ class Spawner:
                 *_interpreter(launch.script),
                 _save(launch.script, folder, confinement.credentials),
             )
+        self.limits = [] if launch.limits == own_limits else limits.changes_for(launch.limits)
         # posix_spawn is twice as fast as fork, but can set up nothing that needs the child's pid,
         # a terminal, or a user or limits other than ours.
         self.must_fork = (
             launch.script is None
             or confinement.credentials is not None
             or _TASK_PID in launch.script
-            or launch.limits not in (own_limits, b"")
+            or bool(self.limits)
         )
 
     @classmethod
@@ -107,12 +109,17 @@ class Spawner:
     def _fork(
         self, program: bytes, environment: dict[bytes, bytes], files: list[int], pmi: int | None
     ) -> int:
+        """Every page that either side touches afterwards is copied, so both do little."""
         failure, report = os.pipe()
-        with open(failure, "rb", buffering=0) as failures:
-            with open(report, "wb", buffering=0):
+        try:
+            try:
                 if not (pid := os.fork()):
                     self._become(program, environment, files, pmi, report)
-            number = int(failures.read() or 0)
+            finally:
+                os.close(report)
+            number = int(os.read(failure, 16) or 0)
+        finally:
+            os.close(failure)
         if number:
             # Never "try again", which would blame the node for the user's own limit on processes.
             raise OSError(0, os.strerror(number))
@@ -137,7 +144,8 @@ class Spawner:
             if pmi is not None:  # Well clear of the descriptors that shell scripts use.
                 environment[b"PMI_FD"] = b"%d" % fcntl.fcntl(pmi, fcntl.F_DUPFD, _PMI_FD)
             self.confinement.join_groups()
-            limits.adopt(self.launch.limits)
+            for which, values in self.limits:
+                resource.setrlimit(which, values)
             self.confinement.become_user()
             os.execve(program, self.argv, environment)
         except OSError as error:
