@@ -65,7 +65,13 @@ def killed(_network, host):
 
 @contextmanager
 def rebooted(_network, host):
-    eventually(lambda: send(host.processes(), signal.SIGKILL) or not host.processes())
+    def cut_power():
+        # All stop first. Else a shepherd could see its job killed, and rightly call that a failure.
+        for number in signal.SIGSTOP, signal.SIGKILL:
+            send(host.processes(), number)
+        return not host.processes()
+
+    eventually(cut_power)
     yield
     host.up()
 
@@ -136,7 +142,9 @@ def test_every_job_runs_once_or_is_recorded_as_requeued(network, controllers):  
         runs = [row.split("|") for row in rows]
         completed = Counter(label for _, label, state in runs if state == "COMPLETED")
         wanted = {f"{array}_{task + 1}" for array in acknowledged for task in range(TASKS)}
-        assert len(wanted) == ARRAYS * TASKS and wanted <= completed.keys()
+        assert len(wanted) == ARRAYS * TASKS
+        missing = sorted(wanted - completed.keys())
+        assert not missing, head.ok("rota", "jobs", *missing[:9])
         assert set(completed.values()) == {1}
         ran, recorded = Counter(head.read("ran").splitlines()), Counter(job for job, *_ in runs)
         assert set(ran.values()) == {1}
