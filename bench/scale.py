@@ -1,6 +1,5 @@
 """Thousands of agents over CURVE: how long they take to come in, and what they cost when idle."""
 
-import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -36,8 +35,7 @@ def _cpu_share(process: psutil.Process) -> float:
 
 def main() -> None:
     with peers.rota_listening() as commands:
-        status = json.loads(commands.run(peers.ROTA, "status", "--json"))
-        controller = psutil.Process(status["controller"]["pid"])
+        controller = commands.daemons()[0]
         token = Token.parse(commands.run(peers.ROTA, "token"))
         start = time.perf_counter()
         members = _enrol(token)

@@ -50,6 +50,7 @@ def submit(
         )
     dependencies.check(cluster, dependency)
     is_pinned = bool(priority)
+    # A record leaves a default out only if it is the very same object.
     priority = priority or (max(1, BASE_PRIORITY - spec.nice) if spec.nice else BASE_PRIORITY)
     if priority > BASE_PRIORITY:
         cluster.require_admin("raise a job's priority")

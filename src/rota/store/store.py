@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _UNFINISHED = f"{JOB_ROWS} WHERE ended_at IS NULL"
 _JUST_FINISHED = f"{JOB_ROWS} WHERE ended_at >= ?"
-# These are needed for as long as their array is.
+# These are needed for as long as their array is. `+ 0` keeps the query off the index of ends.
 _OLDER_FAILURES = f"""
     {JOB_ROWS} WHERE whole_id IN {LISTED} AND ended_at + 0 < ? AND state != 'COMPLETED'
 """

@@ -57,8 +57,7 @@ class Priorities:
         """The job's own part of its rank, which is lower for those that go first."""
         if job.is_pinned:
             return -job.priority
-        time, size = job.place[0] if job.place else job.submitted_at, self.weights.size
-        return self._age_rate * time - job.priority - (size and self._size(job, queue))
+        return self._age_rate * place_of(job)[0] - job.priority - self._size(job, queue)
 
     def lead(self, standing: Standing, is_pinned: bool, now: float) -> float:
         """What to take off that. A pinned priority does not age, so the others gain on it."""
