@@ -7,6 +7,7 @@ adopts the pod and adds its whole log again.
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -27,7 +28,6 @@ from rota.kube.output import output_of, stamped_lines
 from rota.model.job import Cause, Exit, Job, Step, StepId
 from rota.model.messages import Launch
 from rota.model.pods import PodId
-from rota.wire.files import write_atomically
 
 if TYPE_CHECKING:
     from rota.kube.bridge import Bridge
@@ -141,15 +141,15 @@ class BatchPod:
         while True:
             is_last = ended.is_set()
             with suppress(*BROKEN):
-                if await self._copy_new_lines(job, launch) and is_last:
+                if await self._copy_new_lines(job, launch, follows=not is_last) and is_last:
                     return
             with suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.sleep(1) if is_last else ended.wait(), 1)
 
-    async def _copy_new_lines(self, job: Job, launch: Launch) -> bool:
+    async def _copy_new_lines(self, job: Job, launch: Launch, follows: bool) -> bool:
         """True if there are no more. Each line comes with its time, in a form that sorts."""
         copied_to, path = self._record.read_bytes(), pods_in(self._namespace, self.name, "log")
-        query = {"follow": "1", "timestamps": "1"}
+        query = {"follow": str(int(follows)), "timestamps": "1"}
         query |= {"sinceTime": f"{copied_to[:19].decode()}Z"} if copied_to else {}
         patient = aiohttp.ClientTimeout(total=None, sock_connect=30)
         async with self._api.open("GET", path, params=query, timeout=patient) as response:
@@ -157,9 +157,15 @@ class BatchPod:
                 return response.status == 404
             async with output_of(job, launch) as write:
                 async for stamp, text in stamped_lines(response.content.iter_any(), copied_to):
-                    await write(text)
-                    await asyncio.to_thread(write_atomically, self._record, stamp, 0o600)
+                    await asyncio.to_thread(self._copy, write, text, stamp)
         return True
+
+    def _copy(self, write: Callable[[bytes], None], text: bytes, stamp: bytes) -> None:
+        """A controller that dies between the two writes repeats the text, so nothing parts them."""
+        with self._record.open("r+b", buffering=0) as record:
+            write(text)
+            record.write(stamp)
+            record.truncate()
 
 
 def _record_of(bridge: "Bridge", name: str) -> Path:
