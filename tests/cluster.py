@@ -130,8 +130,10 @@ class Cluster:
     def processes(self):
         """Every process that was started for this cluster: daemons, shepherds and jobs."""
         found = []
-        for process in psutil.process_iter():
+        # `process_iter` would remember a pid's earlier owner, and then refuse to signal the new.
+        for pid in psutil.pids():
             with suppress(psutil.Error):
+                process = psutil.Process(pid)
                 ours = process.environ().get("ROTA_HOME") == str(self.home)
                 if ours and process.pid != os.getpid() and is_alive(process.pid):
                     found.append(process)
