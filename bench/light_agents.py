@@ -6,6 +6,7 @@ import resource
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 import zmq
 from msgspec.msgpack import Decoder, encode
@@ -14,9 +15,10 @@ from rota import __version__
 from rota.agent.dial import Membership, dial
 from rota.model import messages as m
 from rota.model.node import Health, Machine
+from rota.wire.local import LocalLine
 from rota.wire.zeromq import Endpoint
 
-Target = Membership | str  # a host that has joined, or the controller's local address
+Target = Membership | Path  # a host that has joined, or the controller's home
 
 _decode = Decoder(m.Orders).decode
 
@@ -25,8 +27,11 @@ class LightAgent:
     def __init__(self, context: zmq.Context, machine: Machine, target: Target) -> None:
         self.machine, self.is_admitted = machine, False
         self._heartbeat: asyncio.TimerHandle | None = None
-        self.endpoint = Endpoint(context.socket(zmq.DEALER), self._on_orders)
-        dial(self.endpoint.socket, target)
+        if isinstance(target, Path):
+            self.endpoint = LocalLine(target, self._on_orders, lambda: None)
+        else:
+            self.endpoint = Endpoint(context.socket(zmq.DEALER), self._on_orders)
+            dial(self.endpoint.socket, target)
 
     def _report(self, *reports: m.Report) -> None:
         self.endpoint.send(encode(m.Reports(m.VERSION, list(reports))))
@@ -80,5 +85,5 @@ def agents_for(targets: list[Target], cpus: int) -> Iterator[list[LightAgent]]:
         context.destroy(linger=0)
 
 
-def light_agents(address: str, count: int, cpus: int) -> AbstractContextManager[list[LightAgent]]:
-    return agents_for([address] * count, cpus)
+def light_agents(home: Path, count: int, cpus: int) -> AbstractContextManager[list[LightAgent]]:
+    return agents_for([home] * count, cpus)

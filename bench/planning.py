@@ -4,6 +4,7 @@ import random
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from statistics import quantiles
 
 from bench import peers, report
@@ -47,8 +48,8 @@ def _planned(listing: str) -> int:
 def with_rota() -> list[float]:
     """The whole of `squeue --start`, after a change that makes Rota plan again."""
     with peers.rota_controller() as commands:
-        address = f"ipc://{commands.environment['ROTA_HOME']}/agents.sock"
-        with light_agents(address, NODES, CPUS):
+        home = Path(commands.environment["ROTA_HOME"])
+        with light_agents(home, NODES, CPUS):
             peers.wait_until(lambda: commands.run("sinfo", "-ho", "%D %t") == f"{NODES} idle\n")
             ids = _fill(commands)
             commands.run("scontrol", "release", ",".join(ids))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing import get_context
+from pathlib import Path
 
 from msgspec.msgpack import decode
 
@@ -46,21 +47,19 @@ class Pretender(LightAgent):
             await asyncio.sleep(PERIOD_S)
 
 
-def _pretend(address: str, nodes: int, cpus: int) -> None:
+def _pretend(home: Path, nodes: int, cpus: int) -> None:
     async def serve() -> None:
         context = roomy_context(nodes)
         machines = (Machine(f"n{n}", cpus, 2**20) for n in range(1, nodes + 1))
-        await asyncio.gather(
-            *(Pretender(context, each, address).keep_sampling() for each in machines)
-        )
+        await asyncio.gather(*(Pretender(context, each, home).keep_sampling() for each in machines))
 
     asyncio.run(serve())
 
 
 @contextmanager
 def pretenders(commands: peers.Commands, nodes: int, cpus: int) -> Iterator[None]:
-    address = f"ipc://{commands.environment['ROTA_HOME']}/agents.sock"
-    process = get_context("spawn").Process(target=_pretend, args=[address, nodes, cpus])
+    home = Path(commands.environment["ROTA_HOME"])
+    process = get_context("spawn").Process(target=_pretend, args=[home, nodes, cpus])
     process.start()
     try:
         peers.wait_until(lambda: commands.run("sinfo", "-ho", "%D %t") == f"{nodes} idle\n")

@@ -88,16 +88,16 @@ class Inert:
 
 
 class Socket:
-    """In place of an `Endpoint`. The simulation sets `send`."""
+    """In place of either end of a connection. The simulation sets `send`."""
 
-    def __init__(self, _kind, on_message):
-        self.on_message, self.socket = on_message, Inert()
+    def __init__(self, on_message):
+        self.on_message = on_message
 
 
 class Connection:
     def __init__(self, route, controller, node):
         self.route, self.controller, self.node = route, controller, node
-        self.orders, self.reports = [], [b""]  # on their way; the first is ZeroMQ's probe
+        self.orders, self.reports = [], [b""]  # on their way; the first is the greeting
         self.echoes = []  # messages that are to arrive again, each with its queue
         self.is_unsound = False  # Then TCP would break it, sooner or later.
 

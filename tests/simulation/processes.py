@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rota.agent import daemon, flock, uplink
 from rota.controller import agents, service
 from rota.controller.silence import watch_for_silence
+from rota.controller.tunnels import Tunnels
 from rota.store import history, store
 from rota.store.database import StoreError
 from rota.store.sqlite import Sqlite
@@ -31,8 +32,8 @@ def isolated(simulation):
         store: {"connect": lambda _: db},
         history: {"connect": lambda _: db},
         service: {"read_config": lambda _: simulation.config},
-        agents: {"Endpoint": Socket},
-        uplink: {"Endpoint": Socket, "Line": Inert},
+        agents: {"LocalPort": lambda on_message, _: Socket(on_message)},
+        uplink: {"LocalLine": lambda _home, on_message, _: Socket(on_message)},
         daemon: {"Tenants": NoTenants, "Sampler": Inert, "Preparer": Inert},
         flock: {"Slot": Slot, "cgroups": Inert(), "strays": Inert()},
         agents.log: {"exception": reraise},
@@ -69,9 +70,9 @@ class Controller(service.Service):
         own.simulation = simulation
         with self.loop.entered():
             super().__init__(HOME, own, simulation.config, multi_user=False)
-            self.agents.listen("", None, None)
+            self.agents.tunnels = Tunnels(self, None)
             self.spawn(watch_for_silence(self))
-        self.socket = self.agents._endpoint
+        self.socket = self.agents._local
         self.socket.send = lambda route, data: simulation.send_orders(route, data)
         self.post(lambda _: None)
 
@@ -93,12 +94,12 @@ class Node:
         if self.loop:
             self.loop.close()
         self.loop = Loop(lambda: self._simulation.elapsed_s)
-        link = uplink.Uplink(HOME, "address", forwards=False, is_shared=False)
+        link = uplink.Uplink(HOME, HOME, forwards=False, is_shared=False)
         agent = daemon.Agent(self.machine, self.spool, link)
         self.loop.create_task(agent.flock.adopt())
         self.loop.create_task(link.open(agent._obey))
         self.loop.run_what_is_due()
-        self.socket = link._lines["address"][0]
+        self.socket = link._lines[HOME]
         self.socket.send = lambda data: self.connection and self.connection.reports.append(data)
 
     def reboot(self, keeps_records):

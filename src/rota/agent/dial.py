@@ -1,4 +1,4 @@
-"""Reaching the controller: locally, or from another host with a key that a token has enrolled."""
+"""Reaching the controller from another host, with a key that a token has enrolled."""
 
 import asyncio
 import logging
@@ -43,14 +43,10 @@ class Remote(NamedTuple):
     secret_key: str
 
 
-def dial(socket: "zmq.Socket[bytes]", target: Membership | Remote | str) -> str:
+def dial(socket: "zmq.Socket[bytes]", target: Membership | Remote) -> str:
     """Returns the address that it dialled."""
     # The controller learns of each connection from this probe, and sends Welcome.
     socket.probe_router = socket.immediate = True
-    socket.reconnect_ivl, socket.reconnect_ivl_max = 20, 500
-    if isinstance(target, str):
-        socket.connect(target)
-        return target
     socket.curve_serverkey = target.controller_key.encode()
     socket.curve_secretkey = secret = target.secret_key.encode()
     socket.curve_publickey = zmq.curve_public(secret)
@@ -67,23 +63,26 @@ class Line:
 
     def __init__(
         self,
-        socket: "zmq.Socket[bytes]",
-        target: Remote | str,
+        target: Membership | Remote,
+        on_message: Callable[[bytes], None],
         on_break: Callable[[], None],
         on_refusal: Callable[[], None],
     ) -> None:
-        self._socket, self._on_break, self._on_refusal = socket, on_break, on_refusal
+        self._endpoint = Endpoint(zmq.DEALER, on_message)
+        self._socket, self.send = self._endpoint.socket, self._endpoint.send
+        self._on_break, self._on_refusal = on_break, on_refusal
         self._timer: asyncio.TimerHandle | None = None
         self._has_warned = False
         events = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
-        monitor = socket.get_monitor_socket(events | zmq.EVENT_HANDSHAKE_FAILED_AUTH)
+        monitor = self._socket.get_monitor_socket(events | zmq.EVENT_HANDSHAKE_FAILED_AUTH)
         self._monitor = Endpoint(monitor, self._hear)
-        self._address = dial(socket, target)
+        self._address = dial(self._socket, target)
 
     def close(self) -> None:
         self._cancel()
         self._socket.disable_monitor()
         self._monitor.close()
+        self._endpoint.close()
 
     def _cancel(self) -> None:
         if self._timer:

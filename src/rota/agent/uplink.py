@@ -18,9 +18,9 @@ from rota.agent.gateway import Forwarder, Gateway
 from rota.client.home import SOCKET, place_of
 from rota.model import messages as m
 from rota.wire.listening import listen
+from rota.wire.local import LocalLine
 from rota.wire.sockets import Address
 from rota.wire.tasks import Tasks
-from rota.wire.zeromq import Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +32,13 @@ class Uplink:
     _on_refusal: Callable[[], None]
 
     def __init__(
-        self, home: Path, route: Membership | str | None, forwards: bool, is_shared: bool
+        self, home: Path, route: Membership | Path | None, forwards: bool, is_shared: bool
     ) -> None:
-        """`route` is a local address, or None in the home of one controller among several."""
+        """`route` is the home of the only controller, or None in that of one among several."""
         self._home, self._route, self._forwards = home, route, forwards
         self.gateway = Gateway(self.report, is_shared)
-        self._lines: dict[Remote | str, tuple[Endpoint, Line]] = {}
-        self._leader: Remote | str | None = None
+        self._lines: dict[Remote | Path, Line | LocalLine] = {}
+        self._leader: Remote | Path | None = None
         self.epoch, self._heartbeat_s = 0, 1.0
         self._heartbeat: asyncio.TimerHandle | None = None
         self._server: asyncio.Server | None = None
@@ -87,14 +87,14 @@ class Uplink:
         reports, self._outbox = self._outbox, []
         self._send(self._leader, reports)
 
-    def _send(self, target: Remote | str | None, reports: list[m.Report]) -> None:
+    def _send(self, target: Remote | Path | None, reports: list[m.Report]) -> None:
         # If nobody listens, the next inventory will say it all.
         if target in self._lines:
-            self._lines[target][0].send(encode(m.Reports(m.VERSION, reports)))
+            self._lines[target].send(encode(m.Reports(m.VERSION, reports)))
 
-    def _targets(self, directory: Directory) -> set[Remote | str]:
+    def _targets(self, directory: Directory) -> set[Remote | Path]:
         route, secret = self._route, directory.secret_key
-        if isinstance(route, str):
+        if isinstance(route, Path):
             return {route}
         if route:
             addresses = route.address, *directory.addresses
@@ -107,24 +107,22 @@ class Uplink:
         for target in self._lines.keys() - targets:
             self._hang_up(target)
         for target in targets - self._lines.keys():
-            endpoint = Endpoint(zmq.DEALER, partial(self._hear, target))
-            on_break = partial(self._on_break, target)
+            hear, on_break = partial(self._hear, target), partial(self._on_break, target)
             self._lines[target] = (
-                endpoint,
-                Line(endpoint.socket, target, on_break, self._on_refusal),
+                LocalLine(target, hear, on_break)
+                if isinstance(target, Path)
+                else Line(target, hear, on_break, self._on_refusal)
             )
 
-    def _hang_up(self, target: Remote | str) -> None:
-        endpoint, line = self._lines.pop(target)
-        line.close()
-        endpoint.close()
+    def _hang_up(self, target: Remote | Path) -> None:
+        self._lines.pop(target).close()
         self._on_break(target)
 
-    def _on_break(self, target: Remote | str) -> None:
+    def _on_break(self, target: Remote | Path) -> None:
         if target == self._leader:
             self.gateway.shut()
 
-    def _hear(self, sender: Remote | str, data: bytes) -> None:
+    def _hear(self, sender: Remote | Path, data: bytes) -> None:
         try:
             orders = self._decode(data)
         except msgspec.DecodeError as error:

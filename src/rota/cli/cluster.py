@@ -17,7 +17,7 @@ from rota.client.home import SOCKET, SYSTEM_HOME, short_hostname
 from rota.client.request import ROTA
 from rota.controller.call import Call
 from rota.controller.configuration import STORE, store_of
-from rota.controller.gate import split_address
+from rota.model.address import split_address
 from rota.model.errors import Refused
 from rota.model.hostlist import natural_order
 from rota.model.indexes import Indexes

@@ -15,7 +15,6 @@ from rota.agent.uplink import Uplink
 from rota.cli import shims
 from rota.cli.daemons import Daemon
 from rota.cli.home import (
-    AGENTS_SOCKET,
     Settings,
     claim,
     open_to_users,
@@ -32,7 +31,6 @@ from rota.model.node import Machine
 from rota.slurm.command import Arguments, Command
 from rota.slurm.getopt import Option
 from rota.store.database import StoreError
-from rota.wire.sockets import Address
 
 _USUAL_OPEN_FILES = 1024
 _MOST_CONTROLLERS = 1024  # in one home
@@ -53,11 +51,6 @@ def _begin(daemon: Daemon, is_shared: bool, most: int = 1) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     return number
-
-
-def _local_address(home: Path) -> str:
-    """Where local agents meet the controller."""
-    return f"ipc://{Address(str(home), AGENTS_SOCKET).path}"
 
 
 def _stop_on_signal(stopping: asyncio.Event) -> None:
@@ -95,7 +88,7 @@ async def controller(call: Call, args: Arguments) -> None:
         public_address = settings.listen or ""
     service.paused = "paused" in args
     _stop_on_signal(service.stopping)
-    await serve(service, _local_address(home), public_address, dispatch)
+    await serve(service, public_address, dispatch)
 
 
 def _describe(
@@ -149,7 +142,7 @@ async def agent(call: Call, args: Arguments) -> None:
     has_standbys = not membership and isinstance(store_of(home), str)
     # On a controller's host, the first agent stands in for a controller that has gone.
     forwards = bool(membership) or (has_standbys and name in settings.node_names[:1])
-    route = None if has_standbys else membership or _local_address(home)
+    route = None if has_standbys else membership or home
     await Agent(machine, daemon.folder, Uplink(home, route, forwards, is_shared)).serve(stopping)
 
 

@@ -19,7 +19,6 @@ from rota.wire.files import write_atomically
 
 T = TypeVar("T")
 
-AGENTS_SOCKET = "agents.sock"
 _SETTINGS, _MEMBERSHIP, _OWNER = "up.json", "membership.json", "host"
 
 

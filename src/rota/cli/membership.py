@@ -20,8 +20,8 @@ from rota.cli.tokens import api_token
 from rota.client.home import short_hostname
 from rota.controller.call import Call
 from rota.controller.configuration import STORE
-from rota.controller.gate import join_address, split_address
 from rota.engine.membership import invite
+from rota.model.address import join_address, split_address
 from rota.model.errors import Refused
 from rota.model.membership import Invitation, Role, Token
 from rota.model.units import parse_duration

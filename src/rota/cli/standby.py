@@ -25,9 +25,9 @@ from rota.cli.home import Settings, open_to_users
 from rota.client.home import place_of, short_hostname
 from rota.client.request import ROTA
 from rota.controller.configuration import read_config
-from rota.controller.gate import join_address, split_address
 from rota.controller.service import Service
 from rota.model import messages as m
+from rota.model.address import join_address, split_address
 from rota.model.errors import Refused
 from rota.model.membership import Seat
 from rota.model.node import Health, Machine

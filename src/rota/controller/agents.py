@@ -1,7 +1,7 @@
 """The controller's connections to its agents.
 
 An agent on another host is known by its key, whatever name it sends. Only the cluster's owner can
-reach the local address or read the controllers' own key, so an agent that does either is taken at
+reach the local socket or read the controllers' own key, so an agent that does either is taken at
 its word.
 """
 
@@ -14,12 +14,10 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
-import zmq
 from msgspec.msgpack import Decoder, encode
 from msgspec.structs import replace
 
 from rota.client.home import place_of
-from rota.controller.gate import Gate
 from rota.controller.launch import Launcher
 from rota.controller.tunnels import FORWARDER, Tunnels
 from rota.engine import lifecycle, membership, nodes
@@ -32,9 +30,10 @@ from rota.model.job import Cause, Exit, StepId
 from rota.model.membership import Role
 from rota.model.node import Machine
 from rota.model.records import RESTORED
-from rota.wire.zeromq import Endpoint
+from rota.wire.local import LocalPort
 
 if TYPE_CHECKING:
+    from rota.controller.gate import Gate
     from rota.controller.server import Dispatch
     from rota.controller.service import Service
 
@@ -71,24 +70,21 @@ class Agents:
         self._names: dict[bytes, str] = {}  # by route
         self._decode = Decoder(m.Reports).decode
         self._loop = asyncio.get_running_loop()
-        self._endpoint = Endpoint(zmq.ROUTER, self._on_reports)
-        self._endpoint.socket.router_mandatory, self._endpoint.socket.backlog = True, 4096
-        monitor = self._endpoint.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
-        self._monitor = Endpoint(monitor, self._on_disconnect)
+        self._local = LocalPort(self._on_reports, self._on_disconnect)
         self._roll_call: asyncio.TimerHandle | None = None
 
-    def listen(self, local_address: str, public_address: str | None, dispatch: "Dispatch") -> None:
+    async def listen(self, public_address: str | None, dispatch: "Dispatch") -> None:
         self.tunnels = Tunnels(self._service, dispatch)
-        self._endpoint.socket.bind(local_address)
         if public_address:
-            self._endpoint.names_sender = True
-            self.gate = Gate(self._service, self._endpoint.socket, public_address)
+            from rota.controller.gate import Gate
+
+            self.gate = Gate(self._service, public_address, self._on_reports, self._on_disconnect)
+        await self._local.open(self._service.home)
 
     def close(self) -> None:
-        self._endpoint.socket.disable_monitor()
-        for part in (self._monitor, self._endpoint, self.gate):
-            if part:
-                part.close()
+        self._local.close()
+        if self.gate:
+            self.gate.close()
 
     def welcome(self, *names: str) -> None:
         """Ask these agents, or all, for their inventory."""
@@ -138,15 +134,15 @@ class Agents:
         return m.Configure(config.heartbeat_s, config.required_mounts, self.controllers, place)
 
     def _transmit(self, route: bytes, orders: list[m.Order]) -> bool:
-        epoch = self._service.store.epoch
-        return self._endpoint.send(route, encode(m.Orders(m.VERSION, epoch, orders)))
+        data = encode(m.Orders(m.VERSION, self._service.store.epoch, orders))
+        return self._local.send(route, data) or bool(self.gate and self.gate.send(route, data))
 
     def _drop(self, name: str) -> None:
         if peer := self.peers.pop(name, None):
             self._names.pop(peer.route, None)
         self.tunnels.cut(name)
 
-    def _on_disconnect(self, *_: bytes) -> None:
+    def _on_disconnect(self) -> None:
         # The event does not say who left, so find out by trying everybody.
         if self._roll_call is None:
             delay_s = _DISCONNECT_LAG_S + len(self.peers) / 2000

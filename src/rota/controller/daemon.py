@@ -21,11 +21,9 @@ async def _reload(service: Service) -> None:
         logging.error("the configuration was not reloaded: %s", refusal)
 
 
-async def serve(
-    service: Service, local_address: str, public_address: str | None, dispatch: Dispatch
-) -> None:
+async def serve(service: Service, public_address: str | None, dispatch: Dispatch) -> None:
     await service.follow_kubernetes(service.config.kubernetes)
-    service.agents.listen(local_address, public_address, dispatch)
+    await service.agents.listen(public_address, dispatch)
     server = await listen(
         service.home, SOCKET, lambda: Connection(service, dispatch), service.multi_user
     )

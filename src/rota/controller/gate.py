@@ -1,12 +1,14 @@
-"""Who may connect from other hosts. ZeroMQ does the cryptography, and asks here about each key."""
+"""Where other hosts connect. ZeroMQ does the cryptography, and asks here about each key."""
 
 import socket
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import zmq
 from zmq.utils import z85
 
+from rota.model.address import join_address, split_address
 from rota.model.errors import Refused
 from rota.wire.zeromq import Endpoint
 
@@ -16,19 +18,15 @@ if TYPE_CHECKING:
 _MAX_MESSAGE_BYTES = 2**28
 
 
-def split_address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not (host and port.isascii() and port.isdigit() and 0 < int(port[:6]) < 2**16):
-        raise Refused(f"{text!r} is not of the form HOST:PORT")
-    return host.strip("[]"), int(port)
-
-
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 class Gate:
-    def __init__(self, service: "Service", router: "zmq.Socket[bytes]", address: str) -> None:
+    def __init__(
+        self,
+        service: "Service",
+        address: str,
+        on_message: Callable[[bytes, bytes, str], None],
+        on_disconnect: Callable[[], None],
+    ) -> None:
+        """Each message comes with its route and its sender's key."""
         self._service, self.address = service, address
         secret = service.store.secret_key.encode()
         self.public_key = zmq.curve_public(secret).decode()
@@ -36,7 +34,11 @@ class Gate:
         self._judge.socket.bind("inproc://zeromq.zap.01")
 
         host, port = split_address(address)
-        # A socket's settings apply to what it binds from then on, so the local address stays plain.
+        self._router = Endpoint(zmq.ROUTER, on_message, names_sender=True)
+        router, self.send = self._router.socket, self._router.send
+        breaks = router.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        self._monitor = Endpoint(breaks, lambda *_: on_disconnect())
+        router.router_mandatory, router.backlog = True, 4096
         router.curve_server, router.curve_secretkey, router.zap_domain = True, secret, b"rota"
         router.maxmsgsize, router.tcp_keepalive = _MAX_MESSAGE_BYTES, 1
         try:
@@ -47,7 +49,9 @@ class Gate:
             raise Refused(f"cannot listen on {address}: {error.strerror}") from None
 
     def close(self) -> None:
-        self._judge.close()
+        self._router.socket.disable_monitor()
+        for endpoint in self._monitor, self._router, self._judge:
+            endpoint.close()
 
     def _on_handshake(
         self, route: bytes, empty: bytes, version: bytes, request: bytes, *details: bytes

@@ -9,24 +9,21 @@ _EVENTS, _POLLIN, _SNDMORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE |
 _NOBLOCK = int(zmq.NOBLOCK)
 
 
-def _sender_key(frame: zmq.Frame) -> str:
-    """Empty on a connection without encryption."""
-    try:
-        return str(frame.get("User-Id"))
-    except zmq.ZMQError:
-        return ""
-
-
 class Endpoint:
     """Calls `on_message` with the parts of each message and then, if asked, its sender's key."""
 
-    def __init__(self, kind: int | zmq.SyncSocket, on_message: Callable[..., None]) -> None:
+    def __init__(
+        self,
+        kind: int | zmq.SyncSocket,
+        on_message: Callable[..., None],
+        names_sender: bool = False,
+    ) -> None:
         self.socket = zmq.Context.instance().socket(kind) if isinstance(kind, int) else kind
         # Never drop or block: each sender bounds what it has in flight.
         self.socket.hwm = self.socket.linger = 0
         # Each connection starts afresh, with no messages left over from the last.
         self.socket.immediate = True
-        self._on_message, self.names_sender = on_message, False
+        self._on_message, self._names_sender = on_message, names_sender
         self._loop = asyncio.get_running_loop()
         self._fd = self.socket.fileno()
         self._loop.add_reader(self._fd, self._drain)
@@ -55,8 +52,8 @@ class Endpoint:
                 frames = [socket.recv(copy=False)]
                 while frames[-1].more:
                     frames.append(socket.recv(copy=False))
-                if self.names_sender:
-                    self._on_message(frames[0].bytes, frames[-1].bytes, _sender_key(frames[-1]))
+                if self._names_sender:
+                    self._on_message(frames[0].bytes, frames[-1].bytes, frames[-1].get("User-Id"))
                 else:
                     self._on_message(*[frame.bytes for frame in frames])
         except Exception:
