@@ -10,12 +10,11 @@ from rota.engine import admission, lifecycle, turn
 from rota.engine.cluster import Start
 from rota.model.dependency import parse_dependency
 from rota.model.job import Exit
-from rota.model.spec import Program, Request, Spec
+from rota.model.spec import Draft, Request, Spec
 from tests.engine.world import World, machine
 
 JOBS, QUEUES = 1500, (10_000, 100_000, 1_000_000)
-_SINGLETON = "singleton"
-_PLAIN = Spec("job", "u", program=Program(script=b"x"), time_limit_s=600)
+_PLAIN, _SINGLETON = (Spec("u", is_batch=True, time_limit_s=600) for _ in range(2))
 
 
 def _varied(n: int) -> Spec:
@@ -33,7 +32,7 @@ CASES: dict[str, Case] = {
         *[lambda n: replace(_PLAIN, request=Request(tasks=16))] * 2,
     ),
     "Every shape different": (10, (), _varied, _varied),
-    "Singletons": (10, (), *[lambda n: replace(_PLAIN, name=_SINGLETON)] * 2),
+    "Singletons": (10, (), *[lambda n: _SINGLETON] * 2),
     "2,000 users": (10, (), *[lambda n: replace(_PLAIN, user=f"u{n % 2000}")] * 2),
     "2,000 users at a group's cap": (
         10,
@@ -57,8 +56,10 @@ def cost_us(case: Case, waiting: int) -> float:
 
     def submit(spec: Spec) -> None:
         # One user can have only so many unfinished jobs.
-        dependency = parse_dependency("singleton" * (spec.name == _SINGLETON))
-        admission.submit(cluster, replace(spec, uid=cluster.next_id % 4), dependency=dependency)
+        dependency = parse_dependency("singleton" * (spec is _SINGLETON))
+        admission.submit(
+            cluster, Draft(spec).changed(uid=cluster.next_id % 4), dependency=dependency
+        )
 
     def take_turn() -> None:
         cluster.now += 0.002

@@ -12,7 +12,7 @@ from bench import peers, report
 from rota.engine import admission
 from rota.engine.cluster import Cluster
 from rota.model.config import Config
-from rota.model.spec import Program, Request, Spec
+from rota.model.spec import Draft, Request, Spec
 from rota.store.store import Store
 
 USERS, ACCOUNTS, QOS = 2000, 200, 20
@@ -47,9 +47,7 @@ def fill(commands: peers.Commands, jobs: int) -> None:
         # The node is drained, so they all wait.
         request = Request(cpus_per_task=1 + n // USERS % 4)
         user = int(USERS * rng.random() ** 2)  # Some have many more than others.
-        admission.submit(
-            cluster, Spec("job", f"u{user}", 9000 + user, 0, request, Program(script=b""))
-        )
+        admission.submit(cluster, Draft(Spec(f"u{user}", 9000 + user, 0, request, is_batch=True)))
     store.commit(cluster.take_output().changes, {})
     store.close()
     commands.run(peers.ROTA, "up")

@@ -20,13 +20,13 @@ def plant(module, name, is_victim):
         return result
     setattr(module, name, faulty)
 
-plant(admission, "submit", lambda spec: spec.name == "bad-submit")
-plant(lifecycle, "start", lambda job: job.spec.name == "bad-start")
-plant(lifecycle, "_on_step_end", lambda job: job.spec.name == "bad-end")
+plant(admission, "submit", lambda draft: draft.work.name == "bad-submit")
+plant(lifecycle, "start", lambda job: job.work.name == "bad-start")
+plant(lifecycle, "_on_step_end", lambda job: job.work.name == "bad-end")
 real_start = lifecycle.start
 def start(cluster, job, *args):
     real_start(cluster, job, *args)
-    job.run.priority = 2**70 if job.spec.name == "bad-record" else job.run.priority
+    job.run.priority = 2**70 if job.work.name == "bad-record" else job.run.priority
 lifecycle.start = start
 relay.main(["controller"])
 """

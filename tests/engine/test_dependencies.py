@@ -71,7 +71,7 @@ def test_after_waits_for_the_start_and_then_the_delay(world):
 
 def test_singletons_of_one_name_run_in_turn(world):
     jobs = [world.submit(after="singleton") for _ in range(3)]
-    other = world.submit(after="singleton", spec={"name": "other"})
+    other = world.submit(after="singleton", name="other")
     for job in jobs:
         assert sorted(world.active()) == [str(job), str(other)]
         world.end(job)

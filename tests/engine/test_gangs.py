@@ -6,7 +6,7 @@ import pytest
 from rota.engine import admission, control, forecast, gangs, lifecycle, nodes
 from rota.model.errors import Refused
 from rota.model.job import ACTIVE, LIVE, Cause, Exit, State
-from rota.model.spec import Program, Request, Spec
+from rota.model.spec import Draft, Request, Spec
 from rota.store.history import History
 from rota.store.store import Store
 from tests.engine.test_random_faults import crash, end_a_step, meddle, submit
@@ -148,9 +148,9 @@ def test_a_member_may_be_smaller_but_not_larger():
 
 def het(world, *requests):
     first, *others = (Request(**request) for request in requests)
-    leader = Spec("", "u", request=first, program=Program(script=b"x"), parts=len(requests))
+    leader = Draft(Spec("u", request=first, is_batch=True, parts=len(requests)))
     marks = {"is_allocation": True, "is_detached": True, "parts": len(requests)}
-    followers = [Spec("", "u", request=request, **marks) for request in others]
+    followers = [Draft(Spec("u", request=request, **marks)) for request in others]
     return world.do(admission.submit, leader, followers=followers).id
 
 

@@ -64,7 +64,7 @@ def test_each_reservation_is_the_earliest_and_books_nothing_twice(seed):
     bookings = bookings_of(world, world.cluster.jobs.values())
     plan = Plan(world.cluster.hosts.timeline, world.now)
     for ask in (random_ask(rng, capacity) for _ in range(60)):
-        spec = Spec("", "", request=Request(**request_fields(ask)))
+        spec = Spec(request=Request(**request_fields(ask)))
         (shape,) = world.cluster.queues.terms(spec, "main").shapes
         not_before = world.now + rng.randrange(900) if rng.random() < 0.1 else float("-inf")
         start, end, layout, *_ = placement = plan.earliest(shape, ask.duration, not_before)

@@ -8,7 +8,7 @@ from rota.model.job import State
 from rota.model.node import Drain, Health
 from rota.model.reservation import Reservation
 from rota.model.selector import Selector
-from rota.model.spec import Request, Spec
+from rota.model.spec import Draft, Request, Spec
 from rota.store.store import Store
 from tests.engine.world import World, machine
 
@@ -43,8 +43,8 @@ def test_policies_differ_in_whom_they_protect(settings, expected):
         ("long", 1, 500),
         ("short", 1, 50),
     ):
-        world.submit(nodes=count, exclusive=True, time=time, spec={"name": name})
-    assert [world.job(job).spec.name for job in world.active()] == ["running", *expected]
+        world.submit(nodes=count, exclusive=True, time=time, name=name)
+    assert [world.job(job).work.name for job in world.active()] == ["running", *expected]
 
 
 @pytest.mark.parametrize("policy", ["fcfs", "easy", "hybrid", "conservative", "responsive"])
@@ -66,8 +66,8 @@ def test_a_wide_job_does_not_starve_even_by_another_queues_jobs(policy):
 
 def test_two_jobs_that_each_need_every_node_run_in_turn():
     world = World(*FOUR)
-    spec = Spec("wide", "u", request=Request(nodes=4, exclusive=True))
-    world.do(lambda cluster: [admission.submit(cluster, spec) for _ in range(2)])
+    wide = Draft(Spec("u", request=Request(nodes=4, exclusive=True)))
+    world.do(lambda cluster: [admission.submit(cluster, wide) for _ in range(2)])
     assert (len(where(world, 1)), world.job(2).run) == (4, None)
     world.end(1)
     assert len(where(world, 2)) == 4
@@ -208,7 +208,7 @@ def test_users_can_only_lower_a_priority():
         [(_, refusal)] = world.act(job, control.update, **raising)
         assert "only an administrator" in str(refusal)
     with pytest.raises(Refused, match="only an administrator"):
-        admission.submit(world.cluster, Spec("", "", nice=-1))
+        admission.submit(world.cluster, Draft(Spec(nice=-1)))
     world.cluster.actor = None
     assert world.act(job, control.update, changes={}, priority=2**30) == []
 
@@ -218,9 +218,7 @@ def test_a_pass_that_pauses_ends_as_one_that_does_not():
         world = World(*FOUR, config='[queues.main]\npolicy = "conservative"')
         for n in range(40):
             request = Request(nodes=1 + n % 4, cpus_per_task=1 + n % 3)
-            admission.submit(
-                world.cluster, Spec("", "", request=request, time_limit_s=500 - 12 * n)
-            )
+            admission.submit(world.cluster, Draft(Spec(request=request, time_limit_s=500 - 12 * n)))
         world.cluster.waiting.update(world.now)
         turns = 0
         while not world.cluster.scheduler.is_settled:

@@ -19,7 +19,7 @@ from rota.model.messages import Exited, Forget, Inventory, Stop
 from rota.model.node import Gpu, Health, Machine
 from rota.model.records import Snapshot
 from rota.model.selector import Selector
-from rota.model.spec import Array, Program, Request, Spec
+from rota.model.spec import Array, Draft, Request, Spec, Work
 from rota.slurm import sacctmgr
 
 
@@ -80,10 +80,12 @@ class World:
         self.now += seconds
         self.do()
 
-    def submit(self, *, after="", array="", held=False, spec=None, gang=None, **request):
+    def submit(
+        self, *, after="", array="", held=False, spec=None, gang=None, name="job", **request
+    ):
         text, _, throttle = array.partition("%")
         indexes = Indexes.parse(text) if text else None
-        fields = {"name": "job", "user": "u", "program": Program(script=b"x")} | (spec or {})
+        fields = {"user": "u", "is_batch": True} | (spec or {})
         if indexes:
             most = int(throttle) if throttle else None
             fields["array"] = Array(len(indexes), indexes.first, indexes.last, throttle=most)
@@ -95,7 +97,8 @@ class World:
         spec = Spec(request=Request(**request), **fields)
         if gang:
             spec = takeover.join(self.cluster, self.cluster.gangs.by_id[gang[0]], gang[1], spec)
-        job = self.do(admission.submit, spec, indexes=indexes, dependency=dependency, held=held)
+        draft = Draft(spec, Work(name, script=b"x"))
+        job = self.do(admission.submit, draft, indexes=indexes, dependency=dependency, held=held)
         return job.array_id or job.id
 
     def jobs(self, text):
@@ -145,7 +148,7 @@ class World:
 
     def gang(self, name, *groups, time=None, spec=None, **options):
         """Each group is a count and the fields of a request. They are named a, b and so on."""
-        model = Spec(name, **{"user": "u", "time_limit_s": time} | (spec or {}))
+        model = Spec(**{"user": "u", "time_limit_s": time} | (spec or {}))
         named = [
             Group(letter, size, replace(model, request=Request(**request)))
             for letter, (size, request) in zip("abcdefgh", groups, strict=False)

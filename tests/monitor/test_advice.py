@@ -15,7 +15,7 @@ def run(request=None, state=State.COMPLETED, nodes=1, tasks=1, cpus=4, gpus=0, *
     """By default, one that used its 4 CPUs, 4G and an hour well."""
     shares = tuple(Share(f"n{n}", tasks, cpus, 4096, tuple(range(gpus))) for n in range(nodes))
     request = request or Request(cpus_per_task=cpus)
-    job = Job(1, Spec("j", "u", request=request, time_limit_s=3600), 0, state=state)
+    job = Job(1, Spec("u", request=request, time_limit_s=3600), state=state)
     job.run, mean = Run(0, "main", shares, 0), used.get("mean_cpus", nodes * cpus)
     fair = Outcome(job, job.run, 3000, 0, mean, mean, [3 * GB], [90] * gpus, 0, nodes, 1)
     return fair._replace(**used)

@@ -20,7 +20,7 @@ from rota.model.config_file import parse_config
 from rota.model.dependency import Verdict
 from rota.model.errors import Refused
 from rota.model.job import LIVE, State
-from rota.model.spec import Context, Program, Spec
+from rota.model.spec import Context, Draft, Spec, Work
 from rota.store.database import StoreError
 from tests.engine import test_gangs as gangs
 from tests.engine import test_ledger as ledger
@@ -322,7 +322,7 @@ def repeat_old_messages(sim, _rng):
             queue.append(data)
 
 
-ZOMBIE = Spec("zombie", "u", program=Program(script=b"x"))
+ZOMBIE = Draft(Spec("u", is_batch=True), Work("zombie", script=b"x"))
 USES = [
     *[jobs.submit, ledger.submit] * 3,
     *[Simulation.end_a_step] * 8,

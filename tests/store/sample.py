@@ -47,8 +47,9 @@ def contents(path):
     store, lookups = Store(path), Lookups(path)
     snapshot = store.load(finished_since=0)
     ids = [job.id for job in snapshot.jobs]
-    programs = [job.spec.program for job in snapshot.jobs]
-    digests = sorted({d for p in programs for d in (p.script, p.context) if d})
+    digests = sorted(
+        {d for j in snapshot.jobs for d in (j.work.script, j.spec.program.context) if d}
+    )
     everything = snapshot._asdict() | {
         "identity": store.identity,
         "damaged": sorted(store.damaged),

@@ -29,7 +29,7 @@ def test_a_store_of_every_format_opens_whole(number, tmp_path):
     written, read = json.loads(fixture.with_suffix(".json").read_text()), sample.contents(path)
     assert [part for part in written if not is_within(written[part], read[part])] == []
     cluster = Cluster(Config(), Store(path).load(0), now=0)
-    assert (cluster.jobs[1].spec.name, cluster.jobs[3].state) == ("naïve", "RUNNING")
+    assert (cluster.jobs[1].work.name, cluster.jobs[3].state) == ("naïve", "RUNNING")
 
 
 def test_a_file_is_copied_before_it_is_migrated(tmp_path, monkeypatch):

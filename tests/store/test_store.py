@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rota.model.errors import Refused
 from rota.model.job import Event, Job, Run, Share, State, Step, StepId
 from rota.model.records import Changes
-from rota.model.spec import Program, Spec
+from rota.model.spec import Program, Spec, Work
 from rota.store import backup, schema
 from rota.store.connection import connect
 from rota.store.database import Deposed, StoreError
@@ -18,7 +18,8 @@ from rota.store.store import Store
 from tests.store import sample
 
 TRICKY = "'); DROP TABLE jobs; -- %s ? \0 é"
-JOB = Job(1, Spec(TRICKY, "user", program=Program(context=b"env", script=b"sh")), submitted_at=5.0)
+SPEC = Spec("user", program=Program(context=b"env"), is_batch=True)
+JOB = Job(1, SPEC, Work(TRICKY, script=b"sh"), submitted_at=5.0)
 
 
 @pytest.fixture
@@ -119,14 +120,14 @@ def test_a_backup_carries_every_table_there_and_back(store, location, tmp_path):
 
 def test_like_jobs_share_a_template_on_disk_and_in_memory(store):
     def like(n):
-        program = replace(JOB.spec.program, stdout=b"%d" % n, argv=(b"a", b"\xff"), script=None)
-        return replace(JOB, id=n, spec=replace(JOB.spec, name="", comment=str(n), program=program))
+        work = Work(argv=(b"a", b"\xff"), stdout=b"%d" % n, comment=str(n))
+        return replace(JOB, id=n, spec=replace(SPEC), work=work)
 
     jobs = {n: like(n) for n in (2, 3)} | {4: replace(JOB, id=4)}
     store.commit(Changes(5, jobs), {})
     loaded = store.load(0).jobs
     assert (loaded, store.db.row("SELECT count(*) FROM templates")) == ([JOB, *jobs.values()], (1,))
-    assert len({id(job.spec.request) for job in loaded}) == 1
+    assert len({id(job.spec) for job in loaded}) == 1
 
 
 @pytest.mark.parametrize("tables", ["templates", "spare_templates", "templates spare_templates"])
@@ -149,8 +150,8 @@ def test_a_just_finished_task_comes_with_its_arrays_older_failures(store, locati
 
 
 def test_a_spec_that_cannot_be_stored_is_not_held_against_its_likes(store):
-    bad = replace(JOB, id=2, spec=Spec("\ud800", "another"))
+    bad = replace(JOB, id=2, spec=Spec("another"), work=Work("\ud800"))
     with pytest.raises(Unstorable):
         store.commit(Changes(3, {2: bad}), {})
-    store.commit(Changes(3, {2: (good := replace(bad, spec=Spec("fine", "another")))}), {})
+    store.commit(Changes(3, {2: (good := replace(bad, work=Work("fine")))}), {})
     assert store.load(0).jobs == [JOB, good]

@@ -110,7 +110,6 @@ async def _create(call: Call, args: Arguments, name: str) -> None:
 
     def spec(request: Request) -> Spec:
         return Spec(
-            name,
             call.account.pw_name,
             call.uid,
             call.gid,

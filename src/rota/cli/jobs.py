@@ -144,7 +144,7 @@ async def logs(call: Call, args: Arguments) -> None:
         await call.persist("follow")
     while True:
         found = await look_up(call, selectors)
-        if not any(job.spec.program.stdout for job in found):
+        if not any(job.work.stdout for job in found):
             raise Refused(f"job {found[0].label} wrote to its srun, not to a file")
         started = [j for j in found if (j.run or j.earlier_runs) and not j.spec.is_allocation]
         for job in started:

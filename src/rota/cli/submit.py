@@ -15,6 +15,7 @@ from rota.engine.cluster import Cluster
 from rota.model.dependency import Condition, Dependency, Kind, parse_dependency
 from rota.model.errors import Refused
 from rota.model.job import Job
+from rota.model.spec import Draft
 from rota.slurm.command import Arguments, Failure
 from rota.slurm.getopt import BadValue, Option, UsageError
 from rota.slurm.order import Order
@@ -69,23 +70,23 @@ class Many:
         if not all(0 <= position < len(self._orders) for position in entry.after):
             raise Refused("`after` can name only earlier entries")
         common = tuple([word for word in entry.options if not word.startswith(_PERSONAL)])
-        spec, dependency, *rest = self._models.get(common) or await self._model(common)
+        (spec, work), dependency, *rest = self._models.get(common) or await self._model(common)
         own, _ = self._command.grammar.parse([w for w in entry.options if w.startswith(_PERSONAL)])
         if "dependency" in own:
             dependency = parse_dependency(own["dependency"])
-        if follows := bool(entry.after or entry.after_ids):
+        if entry.after or entry.after_ids:
             if dependency and dependency.any_suffices:
                 raise Refused("`after` cannot go with a dependency that has '?'")
             dependency = _all_of(dependency, *map(_success_of, entry.after_ids))
-        script = self._keeper.keep(wrapped(entry.command))
-        spec = replace(
-            spec,
-            program=replace(spec.program, script=script, **streams(own)),
-            name=own.get("job-name") or spec.name,
-            comment=own.get("comment") or spec.comment,
-            cancel_if_doomed=spec.cancel_if_doomed or follows,
+            spec = replace(spec, cancel_if_doomed=True)
+        work = replace(
+            work,
+            name=own.get("job-name") or work.name,
+            script=self._keeper.keep(wrapped(entry.command)),
+            comment=own.get("comment") or work.comment,
+            **streams(own),
         )
-        return Order._make((spec, dependency, *rest))
+        return Order._make((Draft(spec, work), dependency, *rest))
 
     async def _model(self, words: tuple[str, ...]) -> Order:
         values, operands = self._command.grammar.parse(words)
@@ -94,8 +95,7 @@ class Many:
         if misplaced := args.keys() & _FOR_ONE_JOB:
             raise Refused(f"--{min(misplaced)} is not for a list of jobs")
         submission = Submission(self._call, args, self._keeper.blobs)
-        request, program = await submission.request(), submission.batch_program([""], b"")
-        order = self._models[words] = submission.order(submission.spec("wrap", request, program))
+        order = self._models[words] = submission.order(await submission.batch("wrap", [""], b""))
         return order
 
     def _key(self, position: int) -> bytes:

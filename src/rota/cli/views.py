@@ -38,7 +38,7 @@ def _job(listing: Listing, job: Job) -> JobRow:
     found.update(
         {
             "user": job.spec.user,
-            "name": job.spec.name,
+            "name": job.work.name,
             "queue": row.queue,
             "cpus": cpus,
             "gpus": gpus,
@@ -118,11 +118,11 @@ async def _page(listing: Listing, args: Arguments) -> object:
     usage = track.usage if (track := service.meter.tracks.get(job.id)) else stored.get(job.id)
     history = usage.history if usage and job.run and usage.attempt == job.run.attempt else b""
     script: bytes | str = _PRIVATE if job.spec.is_batch else "It has no script."
-    if facts.is_own and (digest := job.spec.program.script):
+    if facts.is_own and (digest := job.work.script):
         script = await asyncio.to_thread(service.history.blob_start, digest, MAX_SCRIPT_BYTES + 1)
     submission = Submission(
         directory=facts.directory,
-        submit_arguments=job.spec.submit_line if facts.is_own else None,
+        submit_arguments=job.work.submit_line if facts.is_own else None,
         interactive=not (job.spec.is_batch or job.spec.is_detached),
     )
     nodes = [_node(listing, hosts[n]) for n in row["nodes"] if n in hosts and job.state in ACTIVE]

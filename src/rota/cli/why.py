@@ -137,7 +137,7 @@ def _in_words(job: Job, answer: dict[str, Any], clock: Clock) -> list[str]:
         wait_s = moment - time.time()
         return "now" if wait_s < 1 else f"at {clock.show(moment)} (in {format_duration(wait_s)})"
 
-    title = f"Job {job.label} ({job.spec.name}) is {answer['state']}"
+    title = f"Job {job.label} ({job.work.name}) is {answer['state']}"
     if answer["state"] is not State.PENDING:
         return [f"{title}, so it waits for nothing.", *filter(None, [answer["explanation"]])]
     lines = [f"{title}: {answer['reason']}.", answer["explanation"]]

@@ -13,7 +13,7 @@ from rota.engine.cluster import Cluster
 from rota.model.errors import Code, Refused
 from rota.model.job import LIVE, Share, Step, StepId
 from rota.model.messages import Packet
-from rota.model.spec import Program
+from rota.model.spec import Program, Work
 from rota.wire import relay as wire
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def attending(call: Call, job_id: int | None) -> Iterator[None]:
             del service.attendants[call.key]
 
 
-async def attend(call: Call, steps: Sequence[Step], program: Program) -> None:
+async def attend(call: Call, steps: Sequence[Step], work: Work, program: Program) -> None:
     """Connect the caller to its steps, until they end. It has one for each part of a job."""
     service, agents = call.service, call.service.agents
     require_own(call, steps[0].id.job)
@@ -48,7 +48,7 @@ async def attend(call: Call, steps: Sequence[Step], program: Program) -> None:
     shares = [share for step in steps for share in step.shares]
     opening = b"%d %s %s" % (
         len(ends),
-        b",".join(b"%d" % position for position in _readers(shares, program)),
+        b",".join(b"%d" % position for position in _readers(shares, work, program)),
         wire.RAW_TERMINAL if program.terminal else b"",
     )
 
@@ -93,10 +93,10 @@ def require_own(call: Call, job_id: int) -> None:
         raise Refused(f"job {job_id} belongs to another user", code=Code.DENIED)
 
 
-def _readers(shares: Sequence[Share], program: Program) -> list[int]:
+def _readers(shares: Sequence[Share], work: Work, program: Program) -> list[int]:
     """The positions of the nodes that have a task reading srun's input."""
     positions, first = [], 0
-    for position, share in enumerate(shares if program.stdin is None else ()):
+    for position, share in enumerate(shares if work.stdin is None else ()):
         if program.stdin_rank is None or first <= program.stdin_rank < first + share.tasks:
             positions.append(position)
         first += share.tasks

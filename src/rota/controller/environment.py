@@ -60,7 +60,7 @@ def of_itself(job: Job) -> Variables:
         "SLURM_ARRAY_TASK_ID": job.task,
         "SLURM_JOBID": job.id,
         "SLURM_JOB_ID": job.id,
-        "SLURM_JOB_NAME": job.spec.name,
+        "SLURM_JOB_NAME": job.work.name,
         "SLURM_RESTART_COUNT": len(job.earlier_runs) or None,
     }
 
@@ -144,7 +144,7 @@ def about(cluster_name: str, job: Job, node: str = "") -> Variables:
     variables = of_job(cluster_name, job, run, share) | {
         "ROTA_JOB_UID": spec.uid,
         "ROTA_JOB_USER": spec.user,
-        "SLURM_JOB_COMMENT": spec.comment,
+        "SLURM_JOB_COMMENT": job.work.comment,
         "SLURM_JOB_CONSTRAINTS": spec.request.constraint,
         "SLURM_JOB_RESTART_COUNT": sum(each.attempt < run.attempt for each in job.earlier_runs),
         "SLURM_JOB_STDERR": stderr or None,

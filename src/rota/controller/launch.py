@@ -8,7 +8,7 @@ from msgspec.msgpack import decode
 from rota.controller import environment
 from rota.engine.cluster import Cluster, Start
 from rota.engine.lifecycle import timing
-from rota.model import filenames, gpu_binding, templates
+from rota.model import filenames, gpu_binding
 from rota.model.chore import Chore
 from rota.model.job import Job, Run, Share, Step, StepId
 from rota.model.messages import Launch, Task, Tenant, Timing
@@ -80,14 +80,14 @@ class Launcher:
         return changed, b"\0TMPDIR=" in b"\0" + context.environment
 
     def _of_step(self, cluster: Cluster, node: str, job: Job, run: Run, step: Step) -> Launch:
-        program = (step.spec or job.spec).program
+        work, program = (step.spec or job).work, (step.spec or job.spec).program
         machine = cluster.hosts.named[node].node.machine
         context, has_tmp = self._context(program.context, machine.home)
         position = next(at for at, share in enumerate(step.shares) if share.node == node)
         share = step.shares[position]
         whole = next(each for each in run.shares if each.node == node)
-        name, likeness = cluster.config.cluster.name, templates.likeness(job.spec)
-        common = _common_variables(name, likeness, run.queue, run.shares, whole, step.id.number < 0)
+        name = cluster.config.cluster.name
+        common = _common_variables(name, job.spec, run.queue, run.shares, whole, step.id.number < 0)
         variables = environment.of_itself(job)
         if job.spec.parts:
             variables |= environment.of_parts(cluster, job)
@@ -102,7 +102,7 @@ class Launcher:
 
         def task(local: int, rank: int) -> Task:
             stdin, stdout, stderr = filenames.of_task(
-                job, program, step.id.number, node, position, rank
+                job, work, program.directory, step.id.number, node, position, rank
             )
             if program.stdin_rank not in (None, rank):
                 stdin = NO_FILE
@@ -116,8 +116,8 @@ class Launcher:
             step=step.id,
             mark=self._mark(step.id),
             node=node,
-            argv=program.argv,
-            script=program.script and self._store.blob(program.script),
+            argv=work.argv,
+            script=work.script and self._store.blob(work.script),
             directory=program.directory,
             environment=context.environment + common,
             search_path=context.search_path,

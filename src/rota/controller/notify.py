@@ -56,7 +56,7 @@ def _mail(letter: Letter) -> None:
 
 def _subject(letter: Letter) -> str:
     _, occasion, job, is_for_array = letter
-    news = f"Name={job.spec.name} {_HEADLINES[occasion]}"
+    news = f"Name={job.work.name} {_HEADLINES[occasion]}"
     if is_for_array:
         outcome = f", {job.state}" if job.ended_at else ""
         return f"Slurm Array Summary Job_id={job.array_id}_* ({job.array_id}) {news}{outcome}"

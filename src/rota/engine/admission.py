@@ -14,7 +14,7 @@ from rota.model.dependency import Dependency
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
 from rota.model.job import BASE_PRIORITY, Job, State
-from rota.model.spec import Request, Spec
+from rota.model.spec import Draft, Request, Spec
 from rota.model.units import counted, format_memory
 
 HELD_BY_USER = "JobHeldUser"
@@ -24,18 +24,19 @@ MAX_JOBS_PER_USER = 500_000  # An array's waiting tasks count as one.
 
 def submit(
     cluster: Cluster,
-    spec: Spec,
+    draft: Draft,
     key: bytes = b"",
     *,
     indexes: Indexes | None = None,
     dependency: Dependency | None = None,
     held: bool = False,
     priority: int | None = None,
-    followers: Sequence[Spec] = (),
+    followers: Sequence[Draft] = (),
 ) -> Job:
     """With `followers`, it leads a crew."""
     if key in cluster.keyed:
         return cluster.jobs[cluster.keyed[key]]
+    spec, work = draft
     if cluster.live_counts[spec.uid] + len(followers) >= MAX_JOBS_PER_USER:
         problem = f"a user can have at most {MAX_JOBS_PER_USER:,} unfinished jobs"
         raise Refused(problem, "wait for some to finish, or submit an array", Code.LIMIT)
@@ -43,7 +44,8 @@ def submit(
     if is_crew:
         if indexes:
             raise Refused("a heterogeneous job cannot be an array", code=Code.ARRAY)
-        spec, *followers = _admit_together(cluster, [spec, *followers])
+        spec, *specs = _admit_together(cluster, [spec, *(each.spec for each in followers)])
+        followers = [Draft(own, each.work) for own, each in zip(specs, followers, strict=True)]
     else:
         spec = admit(
             cluster, spec, max(0, (len(indexes) if indexes else 1) - _seats(cluster, spec))
@@ -56,7 +58,7 @@ def submit(
         cluster.require_admin("raise a job's priority")
     job = Job(
         cluster.new_id(),
-        templates.shared(spec),
+        *templates.shared(spec, work),
         cluster.now,
         key,
         priority=priority,
@@ -70,7 +72,7 @@ def submit(
     job.leader = job.id if is_crew else None
     cluster.file(job, "submit")
     for follower in followers:
-        part = Job(cluster.new_id(), follower, cluster.now, priority=priority, leader=job.id)
+        part = Job(cluster.new_id(), *follower, cluster.now, priority=priority, leader=job.id)
         part.hold = job.hold if spec.parts else None
         cluster.file(part, "submit")
     if dependency:

@@ -118,7 +118,7 @@ def _awaited(cluster: Cluster, job: Job) -> tuple[int, ...]:
     conditions = job.dependency.conditions if job.dependency else []
     ids = [c.job for c in conditions if c.verdict is not Verdict.MET and c.job]
     if any(c.kind is Kind.SINGLETON and c.verdict is Verdict.WAITING for c in conditions):
-        namesakes = cluster.namesakes(job.spec.uid, job.spec.name)
+        namesakes = cluster.namesakes(job.spec.uid, job.work.name)
         ids += sorted(other.id for other in namesakes if other.id < job.id or other.state in ACTIVE)
     return tuple(dict.fromkeys(ids))
 

@@ -212,7 +212,7 @@ class Cluster:
             return
         self.live_counts[job.spec.uid] += 1
         if job.spec.uid in self._by_name:
-            self._by_name[job.spec.uid][job.spec.name].add(job)
+            self._by_name[job.spec.uid][job.work.name].add(job)
         if job.leader:
             self.crews.setdefault(job.leader, {})[job.id] = job
         if job.spec.gang:
@@ -254,9 +254,9 @@ class Cluster:
             return
         self.live_counts[job.spec.uid] -= 1
         if names := self._by_name.get(job.spec.uid):
-            names[job.spec.name].remove(job)
-            if not names[job.spec.name]:
-                del names[job.spec.name]
+            names[job.work.name].remove(job)
+            if not names[job.work.name]:
+                del names[job.work.name]
         if job.leader:
             del self.crews[job.leader][job.id]
             if not self.crews[job.leader]:
@@ -312,7 +312,7 @@ class Cluster:
         names = defaultdict[str, Namesakes](Namesakes)
         for job in self.jobs.values():
             if job.spec.uid == uid and job.state in LIVE:
-                names[job.spec.name].add(job)
+                names[job.work.name].add(job)
         return names
 
     def active_jobs(self) -> list[Job]:
@@ -393,7 +393,7 @@ def _awaited(job: Job) -> Iterable[tuple[int | tuple[int, str], int | None]]:
     if not job.dependency:
         return ()
     return {
-        ((job.spec.uid, job.spec.name), None)
+        ((job.spec.uid, job.work.name), None)
         if c.kind is Kind.SINGLETON
         else (c.job, job.task if c.kind is Kind.AFTER_CORRESPONDING and c.task is None else c.task)
         for c in job.dependency.conditions

@@ -5,7 +5,7 @@ from math import inf
 from signal import SIGKILL
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rota.engine import admission, dependencies, lifecycle
 from rota.engine.cluster import Cluster
@@ -14,7 +14,9 @@ from rota.model.errors import Code, Refused
 from rota.model.job import ACTIVE, BASE_PRIORITY, BATCH_STEP, LIVE, Job, State, Step
 from rota.model.messages import Signal
 from rota.model.selector import Selector
+from rota.model.spec import Work
 
+_OF_WORK = set(Work.__struct_fields__)
 _RESOURCES = {"request", "queues", "account", "qos"}
 _PENDING_ONLY = {*_RESOURCES, "begin_at"}
 _MAY_RETURN = (None, State.PENDING, State.REQUEUED, State.NODE_FAIL, State.PREEMPTED)
@@ -164,8 +166,10 @@ def update(
     priority: int | None = None,
     dependency: Sequence[Dependency | None] = (),
 ) -> None:
-    """Change fields of the job's spec, its priority and, if one is given, its dependency."""
-    changes = {name: value for name, value in changes.items() if value != getattr(job.spec, name)}
+    """Change fields of the job's spec or work, its priority and any dependency given."""
+    work = replace(job.work, **{name: changes[name] for name in changes.keys() & _OF_WORK})
+    before = asdict(job.spec) | asdict(job.work)
+    changes = {name: value for name, value in changes.items() if value != before[name]}
     reorders = priority is not None or "nice" in changes
     is_pending_only = dependency or reorders or changes.keys() & _PENDING_ONLY
     (require_pending if is_pending_only else require_live)(job)
@@ -173,7 +177,7 @@ def update(
         raise Refused(f"job {job.label} is planned with others, so it must keep its resources")
     if job.spec.pod and changes.keys() & {"name", "time_limit_s"}:
         raise Refused(f"job {job.label} is a pod, which has its own name and deadline")
-    spec = replace(job.spec, **changes)
+    spec = replace(job.spec, **{name: changes[name] for name in changes.keys() - _OF_WORK})
     if job.run and "time_limit_s" in changes:
         limit_s = admission.running_limit(cluster, job, spec)
         spec = replace(spec, time_limit_s=limit_s)
@@ -203,7 +207,8 @@ def update(
 
     cluster.stirred += replace(job), job  # Singletons go by the name, old or new.
     cluster.withdraw(job)
-    job.spec, job.priority, job.is_pinned, job.hold = spec, priority, is_pinned, held
+    job.spec, job.work = spec, work
+    job.priority, job.is_pinned, job.hold = priority, is_pinned, held
     names = [*changes, *["priority"] * reorders, *["dependency"] * len(dependency)]
     cluster.file(job, "update", ", ".join(names))
     for new in dependency:

@@ -88,7 +88,7 @@ def _dependents(cluster: Cluster, job: Job) -> set[int]:
             is_one_task = target == job.array_id and not job.indexes and cluster.is_live(target)
             tasks = (None, job.task) if is_one_task and job.state is not State.PENDING else by_task
             found.update(*(by_task.get(task, ()) for task in tasks))
-    if singletons := cluster.dependents.get(name := (job.spec.uid, job.spec.name)):
+    if singletons := cluster.dependents.get(name := (job.spec.uid, job.work.name)):
         found |= cluster.namesakes(*name).unsettled() & singletons[None]
     return found
 
@@ -135,7 +135,7 @@ def _outcome(dependency: Dependency) -> tuple[Verdict, float]:
 
 def _verdict(cluster: Cluster, job: Job, condition: Condition) -> tuple[Verdict, float]:
     if condition.kind is Kind.SINGLETON:
-        return cluster.namesakes(job.spec.uid, job.spec.name).judge(job), 0.0
+        return cluster.namesakes(job.spec.uid, job.work.name).judge(job), 0.0
     progress = None
     if condition.kind is Kind.AFTER_CORRESPONDING and job.array_id:
         own = job.indexes.first if job.indexes else job.task

@@ -172,7 +172,7 @@ class Planner:
             self.estimates[job.id] = self._promised(job, job.promise)
             return True
         not_before = -inf if job.eligible_at else self._ready_at(job)
-        name = job.spec.uid, job.spec.name
+        name = job.spec.uid, job.work.name
         if not_before is None:
             self._names_free_at[name] = inf
             return True
@@ -248,7 +248,7 @@ class Planner:
             if condition.verdict is not Verdict.WAITING:
                 times.append(condition.met_at if condition.verdict is Verdict.MET else inf)
             elif condition.kind is Kind.SINGLETON:
-                name = job.spec.uid, job.spec.name
+                name = job.spec.uid, job.work.name
                 running_until, first_held = self._outside_plan[name]
                 free_at = max(running_until, self._names_free_at.get(name, running_until))
                 times.append(inf if first_held < job.id else free_at)

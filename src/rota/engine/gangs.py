@@ -17,6 +17,7 @@ from rota.model import hostlist
 from rota.model.errors import Code, Refused
 from rota.model.gang import DEFAULT_CLAIM_S, MAX_PLACEHOLDERS, Gang, GangState, Group
 from rota.model.job import Job, State
+from rota.model.spec import Draft, Work
 from rota.model.units import counted, format_duration
 
 FAILED = "GangSchedulingFailed"
@@ -52,11 +53,11 @@ def create(
         raise Refused("two groups have the same name")
     if (size := sum(group.size for group in groups)) > MAX_PLACEHOLDERS:
         raise Refused(f"the gang has {size} members, but may have at most {MAX_PLACEHOLDERS}")
-    specs = []
+    drafts = []
     for group in groups:
-        marks = {"name": f"{name}:{group.name}", "gang": (cluster.next_id, group.name)}
-        specs += [replace(group.spec, is_placeholder=True, is_detached=True, **marks)] * group.size
-    leader = admission.submit(cluster, specs[0], followers=specs[1:])
+        draft, mark = Draft(group.spec, Work(f"{name}:{group.name}")), (cluster.next_id, group.name)
+        drafts += [draft.changed(is_placeholder=True, is_detached=True, gang=mark)] * group.size
+    leader = admission.submit(cluster, drafts[0], followers=drafts[1:])
     placeholders = list(cluster.crews[leader.id].values())
     admitted = {job.spec.gang[1]: job.spec for job in placeholders if job.spec.gang}
     groups = tuple(replace(group, spec=admitted[group.name]) for group in groups)
@@ -176,7 +177,7 @@ def _reserve(cluster: Cluster, gang: Gang) -> float:
     elif first and first.run:
         for job in placeholders.values():
             where = hostlist.compress(job.run.nodes if job.run else ())
-            _tell(cluster, gang, "PlaceholderAllocated", f"{job.spec.name} on {where}")
+            _tell(cluster, gang, "PlaceholderAllocated", f"{job.work.name} on {where}")
         _become(cluster, gang, GangState.RUNNING, "GangReservationComplete")
     elif gang.timeout_s and cluster.gangs.has_timers:
         if (due_at := gang.created_at + gang.timeout_s) > cluster.now:

@@ -95,7 +95,7 @@ def _give_notice(cluster: Cluster, job: Job) -> None:
 def _end(cluster: Cluster, job: Job) -> None:
     job.detail = lifecycle.PREEMPTED
     if job.spec.gang and job.spec.is_placeholder:
-        cluster.record_event(-job.spec.gang[0], "PlaceholderPreempted", job.spec.name)
+        cluster.record_event(-job.spec.gang[0], "PlaceholderPreempted", job.work.name)
     lifecycle.wind_up(cluster, job, State.PREEMPTED)
 
 

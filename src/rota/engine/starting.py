@@ -1,7 +1,7 @@
 """From a place in the plan to a running job."""
 
 from collections.abc import Callable, Container
-from functools import partial
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from rota.model.hostlist import natural_order
 from rota.model.indexes import Indexes
 from rota.model.job import Job, Share
 from rota.model.node import Gpu
-from rota.model.spec import Request
+from rota.model.spec import Request, Spec
 
 
 def start(cluster: Cluster, ticket: Ticket, layout: Layout, plan: Plan) -> list[int]:
@@ -50,9 +50,14 @@ def take_from_line(cluster: Cluster, job: Job, queue: str) -> Job:
     else:
         cluster.withdraw(job)
     request, limit_s, *_ = cluster.queues.terms(job.spec, queue)
-    if (request, limit_s) != (job.spec.request, job.spec.time_limit_s):
-        job.spec = replace(job.spec, request=request, time_limit_s=limit_s)
+    job.spec = _filled_in(job.spec, request, limit_s)
     return job
+
+
+@lru_cache(256)
+def _filled_in(spec: Spec, request: Request, limit_s: int | None) -> Spec:
+    """Like jobs go on sharing one."""
+    return replace(spec, request=request, time_limit_s=limit_s)
 
 
 def shares_of(

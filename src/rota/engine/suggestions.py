@@ -15,7 +15,7 @@ from rota.engine.scheduling.scheduler import Pass
 from rota.engine.scheduling.shape import ceil_divide
 from rota.model.errors import Refused
 from rota.model.indexes import Indexes
-from rota.model.spec import Spec
+from rota.model.spec import Draft, Spec
 
 # A suggestion must still hold when it is followed this much later, and gain at least as much.
 MARGIN_S = 60
@@ -100,7 +100,7 @@ def try_out(
     indexes = job.indexes or (None if job.task is None else Indexes.only(job.task))
     control.cancel(cluster, job, job.spec.uid)
     try:
-        again = admission.submit(cluster, variant.spec, indexes=indexes)
+        again = admission.submit(cluster, Draft(variant.spec, job.work), indexes=indexes)
     except Refused:
         return None
     estimate = forecast.full(cluster, has_time).get(again.id)

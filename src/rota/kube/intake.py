@@ -22,7 +22,7 @@ from rota.model.gang import Gang, GangState, Group
 from rota.model.job import ACTIVE, LIVE, Cause, Exit, Job, Share, State
 from rota.model.node import Health
 from rota.model.pods import QUEUE, USER_PREFIX
-from rota.model.spec import Request, Spec
+from rota.model.spec import Draft, Request, Spec, Work
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def job_of(cluster: Cluster, mirror: Mirror, pod: Pod) -> Job | None:
 
 def placeholder_key(job: Job) -> Key:
     assert job.spec.pod and job.spec.gang
-    application = job.spec.name.removesuffix(f":{job.spec.gang[1]}")
+    application = job.work.name.removesuffix(f":{job.spec.gang[1]}")
     return job.spec.pod.namespace, yunikorn.placeholder_name(application, job.spec.gang[1], job.id)
 
 
@@ -191,7 +191,8 @@ class Intake:
                     self.doomed.append(pod)
                     return
                 spec = replace(spec, gang=gang and (gang.id, yunikorn.group_name(pod)))
-            admission.submit(self.cluster, spec, pod.metadata.uid.encode())
+            draft = Draft(spec, Work(pod.metadata.name))
+            admission.submit(self.cluster, draft, pod.metadata.uid.encode())
         except Refused as refusal:
             self.refused[pod.metadata.uid] = pod
             self._tell(pod, Remark("FailedScheduling", "Scheduling", str(refusal)))
@@ -243,7 +244,6 @@ class Intake:
 
 def _spec(pod: Pod, request: Request) -> Spec:
     return Spec(
-        pod.metadata.name,
         USER_PREFIX + pod.metadata.namespace,
         translate.NOBODY,
         translate.NOBODY,

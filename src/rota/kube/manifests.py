@@ -78,7 +78,7 @@ def batch_pod(
     amounts = {"cpu": share.cpus, "memory": share.memory_mb << 20, GPU: len(share.gpus)}
     limits = {resource: str(amount) for resource, amount in amounts.items() if amount}
     # Kubernetes would expand $(NAME) in an argument.
-    arguments = [word.decode(errors="replace").replace("$", "$$") for word in spec.program.argv[1:]]
+    arguments = [word.decode(errors="replace").replace("$", "$$") for word in job.work.argv[1:]]
     container = {
         "name": "job",
         "image": spec.image,

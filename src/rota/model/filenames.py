@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rota.model.job import BATCH_STEP, Job
-from rota.model.spec import Program
+from rota.model.spec import Work
 
 _NO_TASK = 4294967294
 _FIELD = re.compile(rb"%([0-9]{0,2})([%AaJjNnstux])")
@@ -32,7 +32,7 @@ _VALUES: dict[bytes, Callable[[_Task], int | str]] = {
     b"s": lambda t: "batch" if t.step == BATCH_STEP else t.step,
     b"t": lambda t: t.rank,
     b"u": lambda t: t.job.spec.user,
-    b"x": lambda t: t.job.spec.name,
+    b"x": lambda t: t.job.work.name,
 }
 
 
@@ -60,16 +60,22 @@ def _expand(pattern: bytes, directory: bytes, task: _Task) -> bytes:
 
 
 def of_task(
-    job: Job, program: Program, step: int, node: str = "", position: int = 0, rank: int = 0
+    job: Job,
+    work: Work,
+    directory: bytes,
+    step: int,
+    node: str = "",
+    position: int = 0,
+    rank: int = 0,
 ) -> tuple[bytes | None, bytes | None, bytes | None]:
     """Its standard input, output and error. They are None where srun has them."""
-    task, directory = _Task(job, step, node, position, rank), program.directory
-    stdin = program.stdin and _expand(program.stdin, directory, task)
-    stdout = program.stdout and _expand(program.stdout, directory, task)
-    return stdin, stdout, _expand(program.stderr, directory, task) if program.stderr else stdout
+    task = _Task(job, step, node, position, rank)
+    stdin = work.stdin and _expand(work.stdin, directory, task)
+    stdout = work.stdout and _expand(work.stdout, directory, task)
+    return stdin, stdout, _expand(work.stderr, directory, task) if work.stderr else stdout
 
 
 def of_job(job: Job) -> tuple[bytes, bytes, bytes]:
     """The same for its leading step, but empty where srun has them."""
-    stdin, stdout, stderr = of_task(job, job.spec.program, job.leading_step)
+    stdin, stdout, stderr = of_task(job, job.work, job.spec.program.directory, job.leading_step)
     return stdin or b"", stdout or b"", stderr or b""

@@ -14,12 +14,13 @@ from msgspec import Struct
 from rota.model.dependency import Dependency
 from rota.model.indexes import Indexes
 from rota.model.pods import Amounts, Port
-from rota.model.spec import Program, Request, Spec
+from rota.model.spec import Program, Request, Spec, Work
 from rota.model.value import Value
 
 BATCH_STEP, EXTERN_STEP = -1, -2
 STEP_NAMES = {BATCH_STEP: "batch", EXTERN_STEP: "extern"}
 BASE_PRIORITY = 1_000_000
+NO_SPEC, NO_WORK = Spec(), Work()
 
 _TIME: Callable[["Exit"], float] = attrgetter("at")
 
@@ -116,8 +117,9 @@ class Run(Record):
 
 class Job(Record):
     id: int
-    spec: Spec
-    submitted_at: float
+    spec: Spec = NO_SPEC
+    work: Work = NO_WORK
+    submitted_at: float = 0.0
     key: bytes = b""  # made by the client, so that a retry cannot make a second job
     state: State = State.PENDING
     priority: int = BASE_PRIORITY  # before age, fair share and the rest
@@ -190,13 +192,12 @@ class StepId(NamedTuple):
 class StepSpec(Value, frozen=True):
     """What srun asks of a job that is already running."""
 
-    name: str
+    work: Work
     program: Program
     key: bytes = b""
     request: Request = Request()
     time_limit_s: int | None = None
     overlap: bool = False
-    submit_line: str = ""
 
 
 class Step(Record):

@@ -1,5 +1,9 @@
 """What a submitter asks for. These values are stored: add fields, but never rename one."""
 
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
 from rota.model.pods import PodId, PodRequest
 from rota.model.value import Value
 
@@ -47,18 +51,26 @@ class Context(Value, frozen=True):
     limits: bytes = b""  # the soft and hard value of each resource limit, in the kernel's order
 
 
-class Program(Value, frozen=True):
-    """What a step runs. Arguments and paths are bytes, because they need not be UTF-8."""
+class Work(Value, frozen=True):
+    """What sets a job or step apart from its likes. Arguments and paths need not be UTF-8."""
 
+    name: str = ""
     argv: tuple[bytes, ...] = ()
-    directory: bytes = b"/"
-    submit_directory: bytes = b"/"
-    context: bytes = b""  # digest
     script: bytes | None = None  # digest; only batch jobs have one
     # File name patterns. None is srun's own stream; for stderr it is "wherever stdout goes".
     stdin: bytes | None = None
     stdout: bytes | None = None
     stderr: bytes | None = None
+    comment: str | None = None
+    submit_line: str = ""
+
+
+class Program(Value, frozen=True):
+    """Where and how the work is run."""
+
+    directory: bytes = b"/"
+    submit_directory: bytes = b"/"
+    context: bytes = b""  # digest
     stdin_rank: int | None = None  # the only task that gets the input
     append: bool | None = None
     label: bool = False
@@ -91,9 +103,10 @@ class Mail(Value, frozen=True):
     occasions: tuple[str, ...]  # as --mail-type names them, in lower case
 
 
-class Spec(Value, frozen=True):
-    name: str
-    user: str
+class Spec(Value, frozen=True, cache_hash=True):
+    """All that jobs from one loop have in common."""
+
+    user: str = ""
     uid: int = 0
     gid: int = 0
     request: Request = Request()
@@ -103,6 +116,7 @@ class Spec(Value, frozen=True):
     begin_at: float | None = None
     nice: int = 0
     requeue: bool = True
+    is_batch: bool = False  # Its work has a script.
     is_allocation: bool = False  # salloc's: it runs nothing of its own
     is_detached: bool = False  # and no command waits for it
     cancel_if_doomed: bool = False
@@ -116,14 +130,8 @@ class Spec(Value, frozen=True):
     pod: PodId | None = None  # that it is or, for a placeholder, that asked for it
     image: str | None = None  # in which its script runs
     wckey: str | None = None
-    comment: str | None = None
     mail: Mail | None = None
     submit_host: str = ""
-    submit_line: str = ""
-
-    @property
-    def is_batch(self) -> bool:
-        return self.program.script is not None
 
     @property
     def is_users_pod(self) -> bool:
@@ -132,3 +140,13 @@ class Spec(Value, frozen=True):
     @property
     def can_rerun(self) -> bool:
         return self.requeue and (self.is_batch or (self.is_detached and self.parts > 0))
+
+
+class Draft(NamedTuple):
+    """A job that has yet to be accepted."""
+
+    spec: Spec
+    work: Work = Work()
+
+    def changed(self, **of_spec: object) -> "Draft":
+        return Draft(replace(self.spec, **of_spec), self.work)

@@ -1,46 +1,37 @@
-"""Jobs from one loop differ in little, so each is kept as its differences from the first."""
+"""Jobs from one loop share a spec, and each keeps only what sets its work apart from the first."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from rota.model.spec import Spec
+from rota.model.spec import Draft, Spec, Work
 
-# By name: the fields of the spec, and those of its program.
-Differences = tuple[dict[str, str | None], dict[str, bytes | tuple[bytes, ...] | None]]
+Differences = Mapping[str, Any]  # by the name of a field of `Work`
 
-_OF_SPEC = dict.fromkeys(("name", "comment", "submit_line"))
-_OF_PROGRAM = dict.fromkeys(("argv", "script", "stdout", "stderr"))
 _REMEMBERED = 256
 
 
-def likeness(spec: Spec) -> Spec:
-    """Equal for specs that can share a template."""
-    return replace(spec, program=replace(spec.program, **_OF_PROGRAM), **_OF_SPEC)
-
-
-def split(spec: Spec) -> tuple[Spec, Differences]:
-    """The first like spec that is still remembered, and what sets this one apart from it."""
-    if not (first := _first_with(likeness(spec))):
-        first.append(spec)
+def split(spec: Spec, work: Work) -> tuple[Draft, Differences]:
+    """The first job with this spec that is still remembered, and what sets this one apart."""
+    if not (first := _first_with(spec)):
+        first.append(Draft(spec, work))
     template = first[0]
-    return template, (
-        _apart(spec, template, _OF_SPEC),
-        _apart(spec.program, template.program, _OF_PROGRAM),
-    )
+    if work is template.work:
+        return template, {}
+    fields = zip(Work.__struct_fields__, astuple(work), astuple(template.work), strict=True)
+    return template, {name: own for name, own, other in fields if own != other}
 
 
-def join(template: Spec, differences: Differences) -> Spec:
-    of_spec, of_program = differences
-    if of_program:
-        return replace(template, program=replace(template.program, **of_program), **of_spec)
-    return replace(template, **of_spec) if of_spec else template
+def join(template: Draft, differences: Differences) -> tuple[Spec, Work]:
+    spec, work = template
+    return spec, replace(work, **differences) if differences else work
 
 
-def shared(spec: Spec) -> Spec:
-    """An equal spec, which takes memory only for its differences."""
-    return join(*split(spec))
+def shared(spec: Spec, work: Work) -> tuple[Spec, Work]:
+    """Equal values, which take memory only for their differences."""
+    return join(*split(spec, work))
 
 
 def forget() -> None:
@@ -48,11 +39,5 @@ def forget() -> None:
 
 
 @lru_cache(_REMEMBERED)
-def _first_with(_likeness: Spec) -> list[Spec]:
+def _first_with(_spec: Spec) -> list[Draft]:
     return []
-
-
-def _apart(own: object, other: object, names: dict[str, None]) -> dict[str, Any]:
-    if own is other:
-        return {}
-    return {name: value for name in names if (value := getattr(own, name)) != getattr(other, name)}

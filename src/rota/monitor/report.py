@@ -78,7 +78,7 @@ def _summary(label: str, jobs: list[Job], runs: list[Outcome], ceilings: Ceiling
     gpu_means = [mean for run in runs for mean in run.gpu_means]
     return Report(
         id=label,
-        name=spec.name,
+        name=jobs[0].work.name,
         user=spec.user,
         states=dict(states),
         nodes=len(shares) or None,

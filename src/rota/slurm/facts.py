@@ -164,8 +164,10 @@ class Facts:
     @property
     def name(self) -> str:
         if not (step := self.step):
-            return self.spec.name
-        return step.spec.name if step.spec else STEP_NAMES.get(step.id.number, self.spec.name)
+            return self.job.work.name
+        return (
+            step.spec.work.name if step.spec else STEP_NAMES.get(step.id.number, self.job.work.name)
+        )
 
     @property
     def queue(self) -> str:
@@ -353,7 +355,7 @@ class Facts:
 
     @property
     def command(self) -> str:
-        argv = () if self.spec.is_allocation else self.spec.program.argv
+        argv = () if self.spec.is_allocation else self.job.work.argv
         return " ".join(map(decode, argv if self.is_own else argv[:1]))
 
     @property

@@ -14,7 +14,7 @@ from rota.slurm.values import label, user_id
 # An empty list matches nothing, so `scancel -p "$UNSET"` is harmless.
 _ATTRIBUTES: dict[str, Callable[[Job], Iterable[object]]] = {
     "account": lambda job: [job.spec.account or job.spec.user],
-    "name": lambda job: [job.spec.name],
+    "name": lambda job: [job.work.name],
     "nodelist": lambda job: job.run.nodes if job.run else (),
     "partition": lambda job: [job.run.queue] if job.run else job.spec.queues,
     "qos": lambda job: [job.spec.qos or "normal"],

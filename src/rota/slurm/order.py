@@ -8,13 +8,13 @@ from rota.model.dependency import Dependency
 from rota.model.errors import Refused
 from rota.model.indexes import Indexes
 from rota.model.job import Job
-from rota.model.spec import Spec
+from rota.model.spec import Draft
 
 
 class Order(NamedTuple):
-    spec: Spec
+    draft: Draft
     dependency: Dependency | None
-    followers: tuple[Spec, ...]
+    followers: tuple[Draft, ...]
     indexes: Indexes | None
     is_held: bool
     priority: int | None
@@ -22,7 +22,7 @@ class Order(NamedTuple):
 
     def place(self, cluster: Cluster, key: bytes) -> Job:
         """The cluster must have recalled the finished jobs that it depends on."""
-        spec = self.spec
+        spec, work = self.draft
         if self.gang is not None and key not in cluster.keyed:
             name, _, group = self.gang.partition(":")
             if self.followers:
@@ -30,7 +30,7 @@ class Order(NamedTuple):
             spec = takeover.join(cluster, gangs.named(cluster, spec.user, name), group, spec)
         return admission.submit(
             cluster,
-            spec,
+            Draft(spec, work),
             key,
             indexes=self.indexes,
             dependency=self.dependency,

@@ -111,8 +111,8 @@ def _limit_minutes(row: Row) -> object:
 
 
 def _submit_line(row: Row) -> str:
-    spec = row.step.spec if row.step else row.spec
-    return spec.submit_line if spec and row.is_own else ""
+    owner = row.step.spec if row.step else row.job
+    return owner.work.submit_line if owner and row.is_own else ""
 
 
 # fmt: off
@@ -147,7 +147,7 @@ FIELDS = sorted([
     Field("TotalCPU", 10, lambda r: r.cpu_time()),
     Field("UserCPU", 10, lambda r: r.cpu_time(system=False)),
     _of_step("NTasks", 8, lambda r: r.task_count),
-    _of_job("Comment", 14, lambda r: r.spec.comment or ""),
+    _of_job("Comment", 14, lambda r: r.job.work.comment or ""),
     _of_job("Constraints", 19, lambda r: r.spec.request.constraint or ""),
     _of_job("DerivedExitCode", 15, lambda r: exit_text(r.run.worst_step_code if r.run else 0)),
     _of_job("GID", 6, lambda r: r.spec.gid),

@@ -5,8 +5,6 @@ import os.path
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
 from rota.controller import environment
 from rota.controller.attendance import attending
 from rota.controller.call import Call, encode
@@ -63,11 +61,11 @@ def _say(call: Call, args: Arguments, text: str) -> None:
 async def _submit(call: Call, args: Arguments, others: list[Values]) -> int:
     submission, name = Submission(call, args), "no-shell" if "no-shell" in args else "interactive"
     with reporting(args, _FAILED):
-        spec = await submission.allocation(
+        draft = await submission.allocation(
             os.path.basename(args.operands[0]) if args.operands else name
         )
-        specs = await submission.with_parts(replace(spec, is_detached="no-shell" in args), others)
-        job = await submission.submit(*specs)
+        drafts = await submission.with_parts(draft.changed(is_detached="no-shell" in args), others)
+        job = await submission.submit(*drafts)
     await call.persist(job.id)
     return job.id
 

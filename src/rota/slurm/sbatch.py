@@ -35,13 +35,13 @@ async def sbatch(call: Call, args: Arguments) -> int:
     submission = Submission(call, args)
     with reporting(args, _FAILED):
         argv = [os.path.join(decode(call.directory), p) for p in args.operands[:1]]
-        program = submission.batch_program((argv or [""]) + args.operands[1:], script)
-        spec = submission.spec(os.path.basename(name), await submission.request(), program)
-        specs = await submission.with_parts(spec, others)
+        argv = (argv or [""]) + args.operands[1:]
+        draft = await submission.batch(os.path.basename(name), argv, script)
+        drafts = await submission.with_parts(draft, others)
         if "test-only" in args:
-            await submission.report_start(*specs)
+            await submission.report_start(*drafts)
             return 0
-        job = await submission.submit(*specs)
+        job = await submission.submit(*drafts)
 
     job_id = job.array_id or job.id
     if "json" in args:

@@ -40,7 +40,7 @@ def _on_jobs(batch: Batch, postscript: str = "") -> Verb:
             key, _, text = word.rpartition("=")
             if key.lower() in ("name", "jobname"):
                 jobs = call.visible(call.service.cluster.jobs.values())
-                ids = {j.array_id or j.id for j in jobs if j.spec.name == text and j.state in LIVE}
+                ids = {j.array_id or j.id for j in jobs if j.work.name == text and j.state in LIVE}
                 if not ids:
                     raise args.command.error(f"no job in the queue is named {text!r}")
                 texts += map(str, sorted(ids))

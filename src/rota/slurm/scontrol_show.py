@@ -45,7 +45,7 @@ def _job(row: Facts, has_details: bool) -> Record:
     memory = "MinMemoryCPU" if request.memory_per_cpu_mb else "MinMemoryNode"
     widest = f"-{request.max_nodes}" if request.max_nodes and not row.shares else ""
     lines = [
-        f"JobId={job.id} {array}JobName={spec.name}",
+        f"JobId={job.id} {array}JobName={job.work.name}",
         row.het and f"HetJobIdSet={row.het[2]}",
         f"UserId={spec.user}({spec.uid}) GroupId={group_name(spec.gid)}({spec.gid}) MCS_label=N/A",
         f"Priority={row.priority} Nice={spec.nice} Account={row.account} QOS={row.qos}"
@@ -83,7 +83,7 @@ def _job(row: Facts, has_details: bool) -> Record:
         f"Command={row.command or NULL}",
         f"WorkDir={row.directory}",
         job.detail and f"SystemComment={job.detail} ",
-        spec.comment and f"Comment={spec.comment} ",
+        job.work.comment and f"Comment={job.work.comment} ",
         spec.is_batch and f"StdErr={row.stream(2)}",
         spec.is_batch and f"StdIn={row.stream(0)}",
         spec.is_batch and f"StdOut={row.stream(1)}",

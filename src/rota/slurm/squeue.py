@@ -97,7 +97,7 @@ COLUMNS = Columns[Facts](
            lambda r: "NO" if r.spec.request.exclusive else "OK"),
     Column("i", "JobArrayID StepID", "JOBID", _id, _id_order),
     Column("j", "Name StepName", "NAME", attrgetter("name")),
-    Column("k", "Comment", "COMMENT", lambda r: r.spec.comment or NULL),
+    Column("k", "Comment", "COMMENT", lambda r: r.job.work.comment or NULL),
     Column("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda r: r.job.task_text or "N/A", _id_order),
     Column("m", "MinMemory", "MIN_MEMORY",
            lambda r: r.listing.size(r.asked_memory_mb), lambda r: r.asked_memory_mb),

@@ -14,7 +14,7 @@ from rota.slurm import hetjob
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
 from rota.slurm.getopt import Values
 from rota.slurm.options import PASSED_ON, SRUN_OPTIONS
-from rota.slurm.srun_steps import BUSY, follow, report, run_steps, step_program
+from rota.slurm.srun_steps import BUSY, follow, read_step, report, run_steps
 from rota.slurm.submission import Submission, reporting
 from rota.wire.spool import MARK
 
@@ -62,12 +62,12 @@ async def _run_parts(call: Call, parts: list[Arguments]) -> int:
         job_id = int(call.token)
     else:
         with reporting(args, _FAILED):
-            spec = await submission.allocation(os.path.basename(args.operands[0]))
-            specs = await submission.with_parts(spec, parts[1:])
+            draft = await submission.allocation(os.path.basename(args.operands[0]))
+            drafts = await submission.with_parts(draft, parts[1:])
             if "test-only" in args:
-                await submission.report_start(*specs)
+                await submission.report_start(*drafts)
                 return 0
-            job_id = (await submission.submit(*specs)).id
+            job_id = (await submission.submit(*drafts)).id
         await call.persist(job_id)
     queued = f"job {job_id} queued and waiting for resources"
     if not await await_start(call, args, job_id, EXTERN_STEP, _FAILED, queued):
@@ -109,20 +109,18 @@ async def _run_job(call: Call, args: Arguments) -> int:
     else:
         submission = Submission(call, args)
         with reporting(args, _FAILED):
-            request = await submission.request()
-            spec = submission.spec(
-                os.path.basename(args.operands[0]), request, step_program(submission)
-            )
+            draft = await submission.draft(*read_step(submission))
             if "test-only" in args:
-                await submission.report_start(spec)
+                await submission.report_start(draft)
                 return 0
-            job_id = (await submission.submit(spec)).id
+            job_id = (await submission.submit(draft)).id
         await call.persist(job_id)
 
     while service.cluster.is_live(job_id):
         queued = f"job {job_id} queued and waiting for resources"
         if step := await await_start(call, args, job_id, 0, _FAILED, queued):
-            await follow(call, args, [step], service.cluster.jobs[job_id].spec.program)
+            job = service.cluster.jobs[job_id]
+            await follow(call, args, [step], job.work, job.spec.program)
         await service.until(job_id, lambda cluster: not _is_completing(cluster, job_id))
 
     require_own(call, job_id)

@@ -14,10 +14,9 @@ from rota.engine.cluster import Cluster
 from rota.model.errors import Code
 from rota.model.indexes import Indexes
 from rota.model.job import ACTIVE, Cause, State, Step, StepSpec, shell_status
-from rota.model.spec import Program
+from rota.model.spec import Program, Work
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
 from rota.slurm.submission import Submission, reporting
-from rota.slurm.values import label
 from rota.wire.relay import Field
 
 BUSY = SLURM_ERRORS[Code.NODES_BUSY]
@@ -25,12 +24,12 @@ _LOOK_S = 0.25
 _STEP_ERRORS = SLURM_ERRORS | {Code.NEVER_FITS: "More processors requested than permitted"}
 
 
-def step_program(submission: Submission) -> Program:
+def read_step(submission: Submission) -> tuple[Work, Program]:
     call, args = submission.call, submission.args
     rank = int(args.pop("input")[:9]) if args.get("input", "").isdecimal() else None
     rows, columns = map(int, call.fields.get(Field.TERMINAL, b"24 80").split())
-    return submission.program(
-        args.operands,
+    work = submission.work(os.path.basename(args.operands[0]), args.operands)
+    return work, submission.program(
         stdin_rank=0 if "pty" in args else rank,
         label="label" in args,
         unbuffered="unbuffered" in args,
@@ -42,12 +41,14 @@ def step_program(submission: Submission) -> Program:
     )
 
 
-async def follow(call: Call, args: Arguments, running: list[Step], program: Program) -> None:
+async def follow(
+    call: Call, args: Arguments, running: list[Step], work: Work, program: Program
+) -> None:
     """Attend the steps until they have ended."""
     wait_s = args.get("wait")
     timer = asyncio.create_task(_end_stragglers(call, running, wait_s)) if wait_s else None
     try:
-        await attend(call, running, program)
+        await attend(call, running, work, program)
     finally:
         if timer:
             timer.cancel()
@@ -80,7 +81,7 @@ async def run_steps(call: Call, parts: Mapping[int, Arguments]) -> int:
             running = await _create_steps(call, parts)
     assert running[0].spec
     await call.persist(job_id)
-    await follow(call, args, running, running[0].spec.program)
+    await follow(call, args, running, running[0].spec.work, running[0].spec.program)
     # The engine changes its steps in place, unless it has been loaded again meanwhile.
     ended = [s if s.ended_at else await _find_step(call, s.id.job) or s for s in running]
     return max(report(call, args, step) for step in ended)
@@ -114,13 +115,11 @@ async def _create_steps(call: Call, parts: Mapping[int, Arguments]) -> list[Step
         submission = Submission(call, Arguments(args.command, args, args.operands), blobs)
         job = call.service.cluster.jobs.get(job_id)
         specs[job_id] = StepSpec(
-            args.get("job-name") or label(os.path.basename(args.operands[0])),
-            step_program(submission),
+            *read_step(submission),
             call.key,
             await submission.request(job.run.shares if job and job.run else ()),
             args.get("time"),
             overlap=nested or bool(args.keys() & {"overlap", "external-launcher"}),
-            submit_line=submission.command_line,
         )
     (job_id, args), *_ = parts.items()
     name, has_waited = args.command.program, False

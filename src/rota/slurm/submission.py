@@ -19,7 +19,7 @@ from rota.model.dependency import parse_dependency
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
 from rota.model.job import Job, Share
-from rota.model.spec import Array, Context, Mail, Program, Request, Spec
+from rota.model.spec import Array, Context, Draft, Mail, Program, Request, Spec, Work
 from rota.slurm import caveats, values
 from rota.slurm.clock import Clock
 from rota.slurm.command import SLURM_ERRORS, Arguments, Failure
@@ -51,7 +51,7 @@ def reporting(
 
 
 def streams(args: Values) -> dict[str, Any]:
-    """The fields of a program that name its files."""
+    """The fields of its work that name its files."""
     return {
         name: NO_FILE if args[option] == "none" else encode(args[option])
         for option, name in STREAMS.items()
@@ -151,7 +151,7 @@ class Submission:
             )
             raise Refused(f"--{option}: {problem}", code=Code.UNKNOWN_NODE) from None
 
-    def program(self, argv: list[str], **fields: Any) -> Program:
+    def program(self, **fields: Any) -> Program:
         call, args = self.call, self.args
         context = Context(
             self._environment(),
@@ -161,19 +161,28 @@ class Submission:
         )
         directory = call.directory
         return Program(
-            argv=tuple(map(encode, argv)),
             directory=os.path.join(directory, encode(args["chdir"]))
             if "chdir" in args
             else directory,
             submit_directory=directory,
             context=self.keep(pack(context)),
             append=args["open-mode"].startswith("a") if "open-mode" in args else None,
-            **fields | streams(args),
+            **fields,
         )
 
-    def batch_program(self, argv: list[str], script: bytes) -> Program:
+    def work(self, name: str, argv: list[str], **defaults: Any) -> Work:
+        return Work(
+            name=self.args.get("job-name") or label(name),
+            argv=tuple(map(encode, argv)),
+            comment=self.args.get("comment") or None,
+            submit_line=label(" ".join(self.call.argv)[:MAX_LABEL]),
+            **defaults | streams(self.args),
+        )
+
+    async def batch(self, name: str, argv: list[str], script: bytes) -> Draft:
         log = b"slurm-%A_%a.out" if "array" in self.args else b"slurm-%j.out"
-        return self.program(argv, script=self.keep(script), stdin=NO_FILE, stdout=log)
+        work = self.work(name, argv, script=self.keep(script), stdin=NO_FILE, stdout=log)
+        return await self.draft(work, self.program())
 
     def _environment(self) -> bytes:
         entries = [e for e in self.call.raw_environment.split(b"\0") if e]
@@ -196,18 +205,13 @@ class Submission:
             entries.append(b"%s=%s" % (name, re.sub(rb"""^(["'])(.*)\1$""", rb"\2", value)))
         return b"\0".join(entries)
 
-    @property
-    def command_line(self) -> str:
-        return label(" ".join(self.call.argv)[:MAX_LABEL])
-
-    def spec(self, name: str, request: Request, program: Program) -> Spec:
-        call, args = self.call, self.args
+    async def draft(self, work: Work, program: Program) -> Draft:
+        call, args, request = self.call, self.args, await self.request()
         try:
             begin_at = Clock(call.environment).parse(args["begin"]) if "begin" in args else None
         except Refused as refusal:
             raise BadValue(Option("--begin"), args["begin"], refusal) from None
-        return Spec(
-            name=args.get("job-name") or label(name),
+        spec = Spec(
             user=call.account.pw_name,
             uid=call.uid,
             gid=call.gid,
@@ -218,17 +222,17 @@ class Submission:
             begin_at=begin_at,
             nice=100 if args.get("nice") is True else args.get("nice", 0),
             requeue=args.get("requeue", True),
+            is_batch=work.script is not None,
             cancel_if_doomed=args.get("kill-on-invalid-dep") == "yes",
             early_signal=args.get("signal"),
             account=args.get("account") or None,
             qos=args.get("qos") or None,
             image=args.get("container-image") or None,
             wckey=args.get("wckey") or None,
-            comment=args.get("comment") or None,
             mail=self._mail(),
             submit_host=call.caller.host,
-            submit_line=self.command_line,
         )
+        return Draft(spec, work)
 
     def _mail(self) -> Mail | None:
         occasions, address = self.args.get("mail-type"), self.args.get("mail-user")
@@ -237,29 +241,28 @@ class Submission:
         own = self.call.account.pw_name
         return Mail(values.mail_address(address) if address else own, occasions)
 
-    async def allocation(self, name: str) -> Spec:
+    async def allocation(self, name: str) -> Draft:
         """A job that runs nothing of its own."""
-        program = replace(
-            self.program(_HOLD), stdin=NO_FILE, stdout=NO_FILE, stderr=None, directory=b"/"
-        )
-        return replace(self.spec(name, await self.request(), program), is_allocation=True)
+        work = replace(self.work(name, _HOLD), stdin=NO_FILE, stdout=NO_FILE, stderr=None)
+        draft = await self.draft(work, replace(self.program(), directory=b"/"))
+        return draft.changed(is_allocation=True)
 
-    async def with_parts(self, spec: Spec, others: Iterable[Values]) -> list[Spec]:
+    async def with_parts(self, first: Draft, others: Iterable[Values]) -> list[Draft]:
         """It, and an allocation for each further part of a heterogeneous job."""
-        specs = [spec]
+        drafts, can_rerun = [], first.spec.can_rerun
         for own in others:
             part = Submission(self.call, Arguments(self.args.command, own, []), self.blobs)
-            allocation = await part.allocation(spec.name)
-            specs.append(replace(allocation, is_detached=True, requeue=spec.can_rerun, mail=None))
-        if len(specs) > _MAX_PARTS:
+            allocation = await part.allocation(first.work.name)
+            drafts.append(allocation.changed(is_detached=True, mail=None))
+        if (parts := 1 + len(drafts)) > _MAX_PARTS:
             raise Refused(f"a heterogeneous job can have at most {_MAX_PARTS} parts")
-        specs[0] = replace(spec, requeue=spec.can_rerun) if specs[1:] else spec
-        return [replace(each, parts=len(specs)) for each in specs] if specs[1:] else specs
+        whole = [each.changed(parts=parts, requeue=can_rerun) for each in (first, *drafts)]
+        return whole if drafts else [first]
 
-    async def submit(self, spec: Spec, *followers: Spec) -> Job:
-        return await self.call.change(await self._placing(self.order(spec, *followers)), self.blobs)
+    async def submit(self, *drafts: Draft) -> Job:
+        return await self.call.change(await self._placing(self.order(*drafts)), self.blobs)
 
-    def order(self, spec: Spec, *followers: Spec) -> Order:
+    def order(self, draft: Draft, *followers: Draft) -> Order:
         args, indexes = self.args, None
         if "array" in args:
             text, percent, throttle = args["array"].partition("%")
@@ -267,12 +270,12 @@ class Submission:
             if percent and not re.fullmatch(r"[0-9]{1,9}\]?", throttle):
                 raise Refused(f"the throttle {throttle!r} is not a number", code=Code.ARRAY)
             most = int(throttle.rstrip("]") or 0) or None
-            spec = replace(
-                spec, array=Array(len(indexes), indexes.first, indexes.last, indexes.step, most)
+            draft = draft.changed(
+                array=Array(len(indexes), indexes.first, indexes.last, indexes.step, most)
             )
         dependency, priority = parse_dependency(args.get("dependency", "")), args.get("priority")
         is_held = "hold" in args or priority == 0
-        return Order(spec, dependency, followers, indexes, is_held, priority, args.get("gang"))
+        return Order(draft, dependency, followers, indexes, is_held, priority, args.get("gang"))
 
     async def _placing(self, order: Order) -> Callable[[Cluster], Job]:
         service = self.call.service
@@ -284,9 +287,9 @@ class Submission:
 
         return place
 
-    async def report_start(self, spec: Spec, *followers: Spec) -> None:
+    async def report_start(self, *drafts: Draft) -> None:
         """Answer --test-only, by submitting the job to a copy of the cluster."""
-        call, submit = self.call, await self._placing(self.order(spec, *followers))
+        call, submit = self.call, await self._placing(self.order(*drafts))
 
         def describe(cluster: Cluster, has_time: forecast.HasTime) -> str:
             cluster.actor = None if call.is_admin else call.uid

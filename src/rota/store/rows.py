@@ -1,12 +1,12 @@
 """Jobs and steps as rows. Each has a checksum, so that damage is never taken for a decision.
 
-A job's record holds only what sets its spec apart from a template, which many jobs share.
+A job's record holds only what sets it apart from a template, which many jobs share.
 """
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypedDict
 from zlib import crc32
 
 from msgspec import DecodeError
@@ -14,8 +14,8 @@ from msgspec.msgpack import Decoder, Encoder
 from msgspec.structs import replace
 
 from rota.model import templates
-from rota.model.job import Job, Step
-from rota.model.spec import Spec
+from rota.model.job import NO_SPEC, NO_WORK, Job, Step
+from rota.model.spec import Draft, Work
 from rota.store.database import LISTED
 
 JOB_ROWS = "SELECT id, checksum, record, spec FROM jobs LEFT JOIN templates ON digest = template"
@@ -24,9 +24,9 @@ STEPS_OF_JOBS = f"""
 """
 
 encode = Encoder().encode
-_decode_job = Decoder(tuple[Job, templates.Differences]).decode
-_decode_spec, _decode_step = Decoder(Spec).decode, Decoder(Step).decode
-_NO_SPEC = Spec("", "")
+_SomeWork = TypedDict("_SomeWork", Work.__annotations__, total=False)  # type: ignore[misc]
+_decode_job = Decoder(tuple[Job, _SomeWork]).decode
+_decode_template, _decode_step = Decoder(Draft).decode, Decoder(Step).decode
 _UNENCODABLE, _DAMAGE = (TypeError, ValueError, OverflowError), (TypeError, DecodeError)
 
 
@@ -46,16 +46,11 @@ def job_rows(jobs: Iterable[Job]) -> tuple[list[tuple[object, ...]], dict[bytes,
     """Their rows, and the templates that those name."""
     rows: list[tuple[object, ...]] = []
     named: dict[bytes, bytes] = {}
-    spec: Spec | None = None
-    template: Spec | None = None
     for job in jobs:
         try:
-            if job.spec is not spec:
-                before, (template, differences) = template, templates.split(spec := job.spec)
-                if template is not before:
-                    key, seed = digest(data := encode(template)), crc32(data)
-                    named[key] = data
-            record = encode((replace(job, spec=_NO_SPEC), differences))
+            template, differences = templates.split(job.spec, job.work)
+            key, named[key], seed = _packed(template)
+            record = encode((replace(job, spec=NO_SPEC, work=NO_WORK), differences))
         except _UNENCODABLE as error:
             templates.forget()  # This one's must not be held against its likes.
             raise Unstorable(job.id, error) from None
@@ -79,7 +74,7 @@ def intact_jobs(rows: Iterable[Any], damaged: set[int]) -> Iterator[Job]:
             template, seed = _template(data)
             if crc32(record, seed) == checksum:
                 job, differences = _decode_job(record)
-                job.spec = templates.join(template, differences)
+                job.spec, job.work = templates.join(template, differences)
                 yield job
                 continue
         except _DAMAGE:
@@ -100,5 +95,11 @@ def intact_steps(rows: Iterable[Any], damaged: set[int]) -> Iterator[Step]:
 
 
 @lru_cache(256)
-def _template(data: bytes) -> tuple[Spec, int]:
-    return _decode_spec(data), crc32(data)
+def _packed(template: Draft) -> tuple[bytes, bytes, int]:
+    data = encode(template)
+    return digest(data), data, crc32(data)
+
+
+@lru_cache(256)
+def _template(data: bytes) -> tuple[Draft, int]:
+    return _decode_template(data), crc32(data)

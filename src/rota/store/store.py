@@ -123,7 +123,7 @@ class Store:
             (job, sequence, at, name, detail.encode(errors="backslashreplace"))
             for sequence, (job, at, name, detail) in enumerate(changes.events, self.next_event)
         ]
-        scripts = {job.spec.program.script for job in jobs} if blobs else ()
+        scripts = {job.work.script for job in jobs} if blobs else ()
         self.next_event += len(events)
         with self._fenced(changes.next_id):
             db.run_many(_PUT_BLOB, [(k, int(k in scripts), data) for k, data in blobs.items()])
