@@ -12,8 +12,9 @@ import zmq
 from msgspec.msgpack import Decoder, encode
 
 from rota import __version__
-from rota.agent.dial import Membership, dial
+from rota.agent.dial import dial
 from rota.model import messages as m
+from rota.model.membership import Membership
 from rota.model.node import Health, Machine
 from rota.wire.local import LocalLine
 from rota.wire.zeromq import Endpoint

@@ -10,16 +10,16 @@ import zmq
 from bench import peers
 from bench.light_agents import agents_for
 from rota.agent import dial
-from rota.model.membership import Token
+from rota.model.membership import Membership, Token
 
 NODES, IDLE_S = int(os.environ.get("BENCH_NODES", 5000)), int(os.environ.get("BENCH_IDLE_S", 30))
 CPUS, JOINING_AT_ONCE = 32, 32
 
 
-def _enrol(token: Token) -> list[dial.Membership]:
+def _enrol(token: Token) -> list[Membership]:
     """What `rota join` does on each host before it starts the agent."""
 
-    def join(number: int) -> dial.Membership:
+    def join(number: int) -> Membership:
         return dial.join(token, f"n{number}", zmq.curve_keypair()[1].decode())
 
     with ThreadPoolExecutor(JOINING_AT_ONCE) as pool:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from rota.agent.condition import Watch
-from rota.agent.dial import STATE_FILE
 from rota.agent.flock import IDLE_S, Flock
 from rota.agent.preparation import Preparer
 from rota.agent.sampler import Sampler
@@ -18,6 +17,7 @@ from rota.agent.shepherd.processes import become_subreaper
 from rota.agent.tenants import Tenants
 from rota.agent.uplink import Uplink
 from rota.model import messages as m
+from rota.model.membership import STATE_FILE
 from rota.model.node import Machine
 from rota.wire.tasks import Tasks
 

@@ -7,34 +7,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-import msgspec
 import zmq
 from msgspec.msgpack import decode, encode
 from zmq.utils.monitor import parse_monitor_message
 
 from rota.model import messages as m
 from rota.model.errors import Refused
-from rota.model.membership import Role, Token
+from rota.model.membership import Membership, Token
 from rota.wire.zeromq import Endpoint
 
 log = logging.getLogger(__name__)
 
-STATE_FILE = "state"  # in a node's folder: "admitted PID", "refused PID" or "revoked"
-
 _JOIN_TIMEOUT_S, _REDIAL_S = 15, 5
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-
-
-class Membership(msgspec.Struct):
-    """What a host keeps of having joined."""
-
-    name: str
-    address: str
-    controller_key: str
-    secret_key: str
-    role: Role = Role.COMPUTE
-    multi_user: bool = False
-    allows_root: bool = False
 
 
 class Remote(NamedTuple):

@@ -12,11 +12,12 @@ import msgspec
 import zmq
 from msgspec.msgpack import Decoder, encode
 
-from rota.agent.dial import Line, Membership, Remote
+from rota.agent.dial import Line, Remote
 from rota.agent.directory import Directory
 from rota.agent.gateway import Forwarder, Gateway
 from rota.client.home import SOCKET, place_of
 from rota.model import messages as m
+from rota.model.membership import Membership
 from rota.wire.listening import listen
 from rota.wire.local import LocalLine
 from rota.wire.sockets import Address

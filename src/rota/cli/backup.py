@@ -10,13 +10,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from rota.cli import daemons
 from rota.cli.daemons import Daemon, ask_controller
 from rota.cli.home import exclusive, read_membership, read_settings
 from rota.cli.output import JSON, print_object
-from rota.cli.standby import survey
 from rota.cli.startup import bring_up
 from rota.client.home import place_of
 from rota.controller.call import Call
@@ -30,6 +27,7 @@ from rota.store import backup as backups
 from rota.store.backup import Progress
 from rota.store.database import StoreError
 from rota.store.store import Store
+from rota.store.survey import survey
 
 _COPY = "copy.db"  # in the home, where a running controller leaves one
 
@@ -56,6 +54,8 @@ async def _store(call: Call, args: Arguments) -> None:
 
 async def _unseal_after(service: Service, pid: int) -> None:
     """A move that succeeds stops this controller first."""
+    import psutil
+
     while psutil.pid_exists(pid):
         await asyncio.sleep(0.1)
     service.seal(False)

@@ -11,7 +11,6 @@ from rota.cli import backup, boot, daemons
 from rota.cli.daemons import Daemon, Status
 from rota.cli.home import Settings, exclusive, read_membership, read_settings, release
 from rota.cli.output import JSON, print_object
-from rota.cli.standby import survey
 from rota.cli.startup import bring_up, check_settings, wind_down
 from rota.client.home import SOCKET, SYSTEM_HOME, short_hostname
 from rota.client.request import ROTA
@@ -25,6 +24,7 @@ from rota.model.units import counted, format_memory, parse_memory
 from rota.slurm.command import Arguments, Command
 from rota.slurm.getopt import Option
 from rota.slurm.values import natural, positive
+from rota.store.survey import survey
 
 _MOST = {"nodes": 256, "cpus": 2**16, "gpus": 1024}
 _FLAGS = {

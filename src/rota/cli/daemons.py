@@ -17,11 +17,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rota.agent.dial import STATE_FILE
 from rota.cli import boot
 from rota.client.home import SOCKET
 from rota.client.request import ROTA
 from rota.model.errors import Refused
+from rota.model.membership import STATE_FILE
 from rota.wire import frames
 from rota.wire import relay as wire
 from rota.wire.relay import Field

@@ -10,8 +10,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rota.agent.dial import Membership
-from rota.agent.uplink import Uplink
 from rota.cli import shims
 from rota.cli.daemons import Daemon
 from rota.cli.home import (
@@ -26,7 +24,7 @@ from rota.controller.configuration import read_config, store_of
 from rota.controller.launch import COMMANDS_FOLDER
 from rota.model.config import NAME
 from rota.model.errors import Refused
-from rota.model.membership import Role
+from rota.model.membership import Membership, Role
 from rota.model.node import Machine
 from rota.slurm.command import Arguments, Command
 from rota.slurm.getopt import Option
@@ -39,7 +37,6 @@ _MOST_CONTROLLERS = 1024  # in one home
 def _begin(daemon: Daemon, is_shared: bool, most: int = 1) -> int:
     """Become the daemon, and return its number."""
     os.umask(0o077)
-    gc.set_threshold(20_000)  # Little is garbage, and a long queue would be walked again and again.
     claim(daemon.home)
     number = daemon.become(most)
     shims.write_all(daemon.home / COMMANDS_FOLDER, daemon.home)
@@ -66,7 +63,6 @@ def _allow_open_files(wanted: int) -> None:
 
 async def controller(call: Call, args: Arguments) -> None:
     from rota.cli.commands import dispatch
-    from rota.cli.standby import Candidate
     from rota.controller.daemon import serve
     from rota.controller.service import Service
     from rota.store.store import Store
@@ -79,6 +75,8 @@ async def controller(call: Call, args: Arguments) -> None:
     number = _begin(Daemon(home), settings.multi_user, most)
     _allow_open_files(2**16)
     if isinstance(location, str):
+        from rota.cli.standby import Candidate
+
         service, public_address = await Candidate(home, location, number, settings).win()
     else:
         try:
@@ -126,6 +124,7 @@ def _describe(
 
 async def agent(call: Call, args: Arguments) -> None:
     from rota.agent.daemon import Agent
+    from rota.agent.uplink import Uplink
 
     home: Path = call.home
     settings, membership = read_settings(home), read_membership(home)

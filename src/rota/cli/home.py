@@ -10,11 +10,11 @@ from typing import TypeVar
 
 import msgspec
 
-from rota.agent.dial import STATE_FILE, Membership
 from rota.client.home import short_hostname
 from rota.controller.configuration import CONFIG
 from rota.controller.launch import COMMANDS_FOLDER
 from rota.model.errors import Refused
+from rota.model.membership import STATE_FILE, Membership
 from rota.wire.files import write_atomically
 
 T = TypeVar("T")

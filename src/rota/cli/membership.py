@@ -8,9 +8,6 @@ import time
 from functools import partial
 from pathlib import Path
 
-import zmq
-
-from rota.agent import dial
 from rota.agent.directory import Directory
 from rota.cli import cluster, daemons
 from rota.cli.home import exclusive, read_membership, write_membership
@@ -23,7 +20,7 @@ from rota.controller.configuration import STORE
 from rota.engine.membership import invite
 from rota.model.address import join_address, split_address
 from rota.model.errors import Refused
-from rota.model.membership import Invitation, Role, Token
+from rota.model.membership import Invitation, Role, Token, new_keys
 from rota.model.units import parse_duration
 from rota.slurm.command import Arguments, Command
 from rota.slurm.getopt import Option, UsageError
@@ -49,7 +46,7 @@ async def token(call: Call, args: Arguments) -> None:
     host, port = split_address(args.get("address", gate.address))
     address = join_address(socket.gethostname() if host in ("0.0.0.0", "::") else host, port)
     standbys = call.service.agents.controllers
-    public, secret = (key.decode() for key in zmq.curve_keypair())
+    public, secret = new_keys()
     expires_at = time.time() + args.get("expires", _LIFETIME_S)
     role = Role.ADMIN if "admin" in args else Role.LOGIN if "login" in args else Role.COMPUTE
     await call.change(partial(invite, key=public, invitation=Invitation(role, expires_at)))
@@ -79,11 +76,13 @@ def _read_token(operands: list[str]) -> Token:
 def _own_key(home: Path) -> str:
     """Made before it is enrolled, so that a join whose answer was lost can be repeated."""
     if not (home / _KEY_FILE).exists():
-        write_atomically(home / _KEY_FILE, zmq.curve_keypair()[1], 0o600)
+        write_atomically(home / _KEY_FILE, new_keys()[1].encode(), 0o600)
     return (home / _KEY_FILE).read_text()
 
 
 async def join(call: Call, args: Arguments) -> None:
+    from rota.agent import dial
+
     invitation = _read_token(args.operands)
     home = cluster.home_for(call, wants_system=not os.geteuid())
     with exclusive(home):

@@ -11,10 +11,10 @@ import socket
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import psutil
 
@@ -31,29 +31,13 @@ from rota.model.address import join_address, split_address
 from rota.model.errors import Refused
 from rota.model.membership import Seat
 from rota.model.node import Health, Machine
-from rota.store.database import Deposed, Location, StoreError
+from rota.store.database import Deposed, StoreError
 from rota.store.lease import Lease
 from rota.store.store import Store
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.25
-
-
-class Survey(NamedTuple):
-    live: list[Seat]
-    leader: Seat | None
-
-
-def survey(location: Location) -> Survey:
-    """The controllers that share a database. On SQLite there are none."""
-    if not isinstance(location, str):
-        return Survey([], None)
-    try:
-        with closing(Lease(location)) as lease:
-            return Survey(lease.seats(only_live=True), lease.leader())
-    except StoreError as error:
-        raise Refused(f"cannot use the database: {error}") from None
 
 
 class Candidate:

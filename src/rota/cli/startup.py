@@ -8,15 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from rota.agent.dial import STATE_FILE
 from rota.cli import daemons
 from rota.cli.daemons import Daemon, Status, ask_controller
 from rota.cli.home import Settings, read_membership, read_settings, write_settings
-from rota.cli.standby import survey
 from rota.client.home import place_of
 from rota.controller.configuration import store_of
 from rota.model.chore import ChoreKind
 from rota.model.errors import Refused
+from rota.model.membership import STATE_FILE
+from rota.store.survey import survey
 from rota.wire import spool
 
 _START_S = 60

@@ -95,7 +95,7 @@ class Relay:
                 out_of_time = not patient and time.monotonic() - lost_at > patience_s
                 if out_of_time or not isinstance(error, ConnectionError):
                     return self._offline().give_up(error)
-                time.sleep(0.05)
+                time.sleep(0.02)
 
     def _offline(self) -> "Offline":
         if sys.flags.no_site and "site" not in sys.modules:

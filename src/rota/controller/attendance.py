@@ -128,11 +128,12 @@ def await_returns(service: "Service") -> None:
     """After a restart, give every srun and salloc time to come back."""
     cluster = service.cluster
     for job in cluster.jobs.values():
-        if job.state in LIVE and not (job.spec.is_batch or job.spec.is_detached):
+        if not (job.spec.is_batch or job.spec.is_detached) and job.state in LIVE:
             _await_return(service, job.key, job.id)
-        for step in cluster.steps.get(job.id, {}).values():
+    for job_id, steps in cluster.steps.items():
+        for step in steps.values():
             if step.spec:
-                _await_return(service, step.spec.key, job.id)
+                _await_return(service, step.spec.key, job_id)
 
 
 def _await_return(service: "Service", key: bytes, job_id: int | None) -> None:

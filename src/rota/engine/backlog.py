@@ -68,11 +68,13 @@ class Backlog:
         # Jobs over a cap on nodes get one try on the nodes that are counted already.
         self._trials: dict[Lot, tuple[Place, Wait]] = {}
 
-    def add(self, entry: Entry) -> None:
-        rank, _, _, job, _, lot = entry
-        self.entries[job] = (*self.entries.get(job, ()), entry)
-        lot.unfed.add(entry)
-        if lot.head is None or (rank - lot.lead <= lot.head[0] and lot.unfed[0] is entry):
+    def add(self, lot: Lot, entries: list[Entry]) -> None:
+        by_job = self.entries
+        for entry in entries:
+            job = entry[3]
+            by_job[job] = (*by_job[job], entry) if job in by_job else (entry,)
+        lot.unfed.update(entries)
+        if lot.head is None or lot.head[2] != lot.unfed[0][3]:
             self._show_head(lot)
 
     def remove(self, job: int) -> None:

@@ -89,14 +89,7 @@ class Waiting:
             self._follow_terms()
         if self._outdated:
             outdated, self._outdated, self._is_review_owed = self._outdated, {}, True
-            for job in outdated.values():
-                self._scheduler.focus = job.id
-                if job.id in backlog.entries:
-                    backlog.remove(job.id)
-                if (not job.spec.array or self.allowed_tasks(job)) and (
-                    not (job.leader or job.spec.gang) or self._stands_in_line(job)
-                ):
-                    self._enlist(job, now)
+            self._enlist(outdated.values(), now)
         for caps, follow in (ledger.tightened, backlog.tighten), (ledger.eased, backlog.ease):
             follow(caps)
             caps.clear()
@@ -141,8 +134,29 @@ class Waiting:
         """Whether its jobs' lots or places depend on their terms."""
         return bool(standing.gate or self.priorities.weights.size)
 
-    def _enlist(self, job: Job, now: float) -> None:
-        spec, (time, arrival) = job.spec, place_of(job)
+    def _enlist(self, jobs: Iterable[Job], now: float) -> None:
+        backlog, scheduler, rank = self.backlog, self._scheduler, self.priorities.rank
+        known: dict[Hashable, list[tuple[str, int, Lot]]] = {}
+        arrivals = defaultdict[Lot, list[Entry]](list)
+        for job in jobs:
+            scheduler.focus, spec = job.id, job.spec
+            if job.id in backlog.entries:
+                backlog.remove(job.id)
+            if spec.array and not self.allowed_tasks(job):
+                continue
+            if (job.leader or spec.gang) and not self._stands_in_line(job):
+                continue
+            if (lots := known.get(likes := (spec, job.is_pinned, job.leader))) is None:
+                lots = known[likes] = list(self._lots_for(job, now))
+            time, arrival = place_of(job)
+            for queue, choice, lot in lots:
+                arrivals[lot].append((rank(job, queue), time, arrival, job.id, choice, lot))
+        for lot, entries in arrivals.items():
+            backlog.add(lot, entries)
+
+    def _lots_for(self, job: Job, now: float) -> Iterator[tuple[str, int, Lot]]:
+        """Each with its queue, and the number of the job's first choice there."""
+        spec = job.spec
         for position, queue in enumerate(spec.queues):
             if queue not in self._config.queues:
                 continue
@@ -164,8 +178,7 @@ class Waiting:
                 if line not in self._scheduler.lines:
                     self._scheduler.lines[line] = Line(self._config.queues[queue])
                     self._scheduler.start_afresh()
-            rank = self.priorities.rank(job, queue)
-            self.backlog.add((rank, time, arrival, job.id, position * _CHOICES_PER_QUEUE, lot))
+            yield queue, position * _CHOICES_PER_QUEUE, lot
 
     def review(self, now: float) -> None:
         """Bring the order up to date with fair share."""

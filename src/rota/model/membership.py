@@ -8,6 +8,8 @@ import msgspec
 from rota.model.errors import Refused
 from rota.model.value import Value
 
+STATE_FILE = "state"  # in a node's folder: "admitted PID", "refused PID" or "revoked"
+
 _PREFIX = "rota1-"
 
 
@@ -65,3 +67,23 @@ class Token(msgspec.Struct, frozen=True, array_like=True):
         if token is None or not len(token.controller_key) == len(token.secret_key) == 40:
             raise Refused("that is not a whole token", "`rota token` on the controller prints one")
         return token
+
+
+class Membership(msgspec.Struct):
+    """What a host keeps of having joined."""
+
+    name: str
+    address: str
+    controller_key: str
+    secret_key: str
+    role: Role = Role.COMPUTE
+    multi_user: bool = False
+    allows_root: bool = False
+
+
+def new_keys() -> tuple[str, str]:
+    """A public key and its secret one."""
+    import zmq  # It is slow to load, and a cluster on one host has little use for it.
+
+    public, secret = zmq.curve_keypair()
+    return public.decode(), secret.decode()

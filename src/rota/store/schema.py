@@ -10,9 +10,8 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-import zmq
-
 from rota.model.errors import Refused
+from rota.model.membership import new_keys
 from rota.store.database import Database
 from rota.store.sqlite import Sqlite
 
@@ -104,7 +103,7 @@ def migrate(db: Database) -> None:
     with db.transaction():
         _apply(db, found, len(MIGRATIONS))
         if not found:
-            identity, secret_key = os.urandom(8).hex(), zmq.curve_keypair()[1].decode()
+            identity, secret_key = os.urandom(8).hex(), new_keys()[1]
             db.run("INSERT INTO cluster VALUES (?, ?, 0, 1, 1)", identity, secret_key)
 
 

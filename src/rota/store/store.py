@@ -76,6 +76,7 @@ class Store:
         self.epoch: int = row[2]
         self.next_event: int = row[3]
         self.damaged: set[int] = set()  # the jobs that `load` has set aside
+        self._last_templates: Container[bytes] = ()  # The next commit is likely to name them too.
         self.blob = lru_cache(maxsize=32)(self._blob)
 
     def close(self) -> None:
@@ -128,8 +129,9 @@ class Store:
         with self._fenced(changes.next_id):
             db.run_many(_PUT_BLOB, [(k, int(k in scripts), data) for k, data in blobs.items()])
             rows, templates = job_rows(jobs)
-            for table in "templates", "spare_templates":
-                db.run_many(_PUT_TEMPLATE.format(table), list(templates.items()))
+            if new := [row for row in templates.items() if row[0] not in self._last_templates]:
+                for table in "templates", "spare_templates":
+                    db.run_many(_PUT_TEMPLATE.format(table), new)
             db.run_many(_PUT_JOB, rows)
             db.run_many(_PUT_STEP, [step_row(step) for step in changes.steps.values()])
             db.run_many("INSERT INTO events VALUES (?, ?, ?, ?, ?)", events)
@@ -142,6 +144,7 @@ class Store:
                         db.run(_PUT.format(table, "name"), name, encode(record))
                     else:
                         db.run(f"DELETE FROM {table} WHERE name = ?", name)
+        self._last_templates = templates
 
     def keep_only_environments(self, needed: Container[bytes]) -> None:
         stored = self.db.rows("SELECT digest FROM blobs WHERE is_script = 0")

@@ -57,7 +57,8 @@ class Priorities:
         """The job's own part of its rank, which is lower for those that go first."""
         if job.is_pinned:
             return -job.priority
-        return self._age_rate * place_of(job)[0] - job.priority - self._size(job, queue)
+        time = job.place[0] if job.place else job.submitted_at
+        return self._age_rate * time - job.priority - (self.weights.size and self._size(job, queue))
 
     def lead(self, standing: Standing, is_pinned: bool, now: float) -> float:
         """What to take off that. A pinned priority does not age, so the others gain on it."""
