@@ -13,6 +13,7 @@ import psutil
 
 from bench import peers, report
 from bench.bystander import bystander
+from rota.client.home import SOCKET
 
 JOBS = int(os.environ.get("BENCH_JOBS", 100_000))
 BATCH, LOOPS, POLLERS, POLLING_S, ROUNDS = 10_000, 4, 20, 10, 5
@@ -42,19 +43,23 @@ def _controller(commands: peers.Commands) -> psutil.Process:
 
 
 def _start_ms(commands: peers.Commands, restarted: ExitStack) -> float:
-    """From the birth of a new controller until it answers for the last job."""
+    """From the birth of a new controller until it answers for the last job.
+
+    Neither is asked until it listens, since Slurm's commands would wait a second to try again.
+    """
     if conf := commands.environment.get("SLURM_CONF"):
         commands.run(peers.SLURM_PEER, "restart-ctld", os.path.dirname(conf))
-        # The script returns as soon as it has started the daemon. Its commands would wait a whole
-        # second before they tried again, so they are not asked until it listens.
+        # The script returns as soon as it has started the daemon.
         start, controller = time.perf_counter(), _controller(commands)
         peers.wait_until(controller.net_connections, pause_s=0.02)
     else:
         (old := _controller(commands)).terminate()
         peers.wait_until(lambda: not old.is_running() or old.status() == psutil.STATUS_ZOMBIE)
-        start, argv = time.perf_counter(), [peers.ROTA, "controller"]
+        socket = Path(commands.environment["ROTA_HOME"], SOCKET)
+        start, argv, stale = time.perf_counter(), [peers.ROTA, "controller"], socket.stat()
         new = subprocess.Popen(argv, env=commands.environment, stderr=subprocess.DEVNULL)
         restarted.callback(new.wait)
+        peers.wait_until(lambda: socket.stat() != stale, pause_s=0.02)
     assert commands.run("squeue", f"-hj{JOBS}", "-o%T") == "PENDING\n"
     return (time.perf_counter() - start) * 1000
 

@@ -74,3 +74,12 @@ def test_names_stay_text(cluster):
 def test_a_stopped_cluster_is_an_error_not_an_empty_list(fresh):
     done = fresh.run("rota", "jobs", "--json")
     assert (done.returncode, done.stdout) == (1, "") and "is not running" in done.stderr
+
+
+def test_the_history_names_only_the_jobs_that_are_still_awaited(cluster):
+    gone, held = (cluster.submit("true", "--hold") for _ in range(2))
+    job = cluster.submit("true", f"--dependency=afterany:{gone}:{held}")
+    cluster.ok("scancel", gone)
+    (listed,) = (each for each in cluster.json("jobs", "--all") if each["id"] == job)
+    assert f"afterany:{held}" in str(listed) and f"afterany:{gone}" not in str(listed)
+    cluster.ok("scancel", job, held)

@@ -156,3 +156,34 @@ def test_an_end_is_judged_only_by_those_whom_it_may_concern(world, kind, monkeyp
     monkeypatch.setattr(dependencies, "_judge", lambda *a, **k: judged.append(judge(*a, **k)))
     world.end(ending)
     assert 0 < len(judged) <= 3
+
+
+@pytest.mark.parametrize("last_code", [0, 1])
+def test_a_job_that_waits_for_many_is_not_stored_again_as_each_ends(world, last_code):
+    *first, last = parents = [world.submit() for _ in range(20)]
+    job = world.submit(after="afterok:" + ":".join(map(str, parents)))
+
+    def stored():
+        return world.store.db.row("SELECT record FROM jobs WHERE id = ?", job)
+
+    before = stored()
+    for parent in first:
+        world.end(parent)
+        if parent % 7 == 0:
+            world.wait(10_000)  # Those that have ended leave memory.
+            world.crash()
+            world.connect()
+    assert (stored(), str(world.job(job).dependency)) == (before, f"afterok:{last}(unfulfilled)")
+    world.end(last, code=last_code)
+    world.crash()
+    assert fate(world, job) == ("never" if last_code else "runs")
+    assert world.store.load(0).rulings == []
+
+
+def test_a_new_dependency_has_none_of_the_old_ones_verdicts(world):
+    one, two, three = (world.submit() for _ in range(3))
+    job = world.submit(after=f"afterok:{one}:{two}")
+    world.end(one)
+    world.act(job, control.update, changes={}, dependency=[parse_dependency(f"afterok:{three}")])
+    world.crash()
+    assert fate(world, job) == "waits"

@@ -33,7 +33,9 @@ HISTORY = """
     sbatch -W --wrap 'sleep 7'
     sbatch -t 600 --gpus=1 -w n1 --wrap 'srun sleep 600'
     sbatch --array=1-9%1 -w n2 --wrap 'sleep 600'
-    sbatch --dependency=afterok:3 --wrap true; sbatch --hold --wrap true
+    sbatch --dependency=afterok:3 --wrap true; held=$(sbatch --parsable --hold --wrap true)
+    gone=$(sbatch --parsable --hold --wrap true)
+    sbatch --dependency=afterany:$held:$gone --wrap true; scancel $gone
     rota gang create pair --group workers:2:cpus=1
     scontrol create reservation StartTime=now+9days Duration=5 Nodes=n1 Users=root Flags=IGNORE_JOBS
     rota nodes drain n2 fan; rota queue stop main; rota token --api

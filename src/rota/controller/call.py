@@ -1,6 +1,5 @@
 """One run of a command, as the command sees it: who called, with what, and how to answer."""
 
-import asyncio
 import os
 import re
 from abc import ABC, abstractmethod
@@ -92,7 +91,7 @@ class Call(ABC):
 
     async def jobs_since(self, time: float) -> list[Job]:
         """Those that had not finished by then."""
-        return await asyncio.to_thread(self.service.history.jobs_since, time, self.reader)
+        return await self.service.jobs_since(time, self.reader)
 
     @property
     def has_command_running(self) -> bool:

@@ -113,7 +113,15 @@ class Service:
                     del self._watchers[job_id]
 
     async def stored_jobs(self, ids: Iterable[int]) -> list[Job]:
-        return await asyncio.to_thread(self.history.jobs, list(ids))
+        return self._ruled(await asyncio.to_thread(self.history.jobs, list(ids)))
+
+    async def jobs_since(self, time: float, uid: int | None) -> list[Job]:
+        return self._ruled(await asyncio.to_thread(self.history.jobs_since, time, uid))
+
+    def _ruled(self, stored: list[Job]) -> list[Job]:
+        """A job's own record lacks the rulings that came after it."""
+        rulings, live = self.cluster.rulings, self.cluster.jobs
+        return [live[job.id] if job.id in rulings else job for job in stored] if rulings else stored
 
     async def stored_steps(self, job_id: int) -> list[Step]:
         return (await asyncio.to_thread(self.history.steps, [job_id]))[job_id]

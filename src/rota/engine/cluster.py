@@ -21,12 +21,14 @@ from rota.engine.mail import Letter, Post
 from rota.engine.memo import Memo
 from rota.engine.namesakes import Namesakes
 from rota.engine.queues import Queues
+from rota.engine.rulings import Rulings
 from rota.engine.scheduling.scheduler import Scheduler
 from rota.engine.scheduling.timeline import FOREVER
+from rota.engine.score import Score
 from rota.engine.waiting import Waiting
 from rota.model.chore import Chore
 from rota.model.config import Config
-from rota.model.dependency import Kind, Verdict
+from rota.model.dependency import Dependency, Kind, Verdict
 from rota.model.errors import Code, Refused
 from rota.model.hostlist import natural_order
 from rota.model.indexes import Indexes
@@ -86,6 +88,8 @@ class Cluster:
         self._by_name: Memo[int, defaultdict[str, Namesakes]] = Memo(self._index_names)
         # Pending jobs, by the job and task that they wait for, or by name for singletons.
         self.dependents: dict[int | tuple[int, str], dict[int | None, set[int]]] = {}
+        self.scores: dict[int, Score] = {}  # of those that wait for many
+        self.rulings = Rulings(snapshot)
         self.stirred: list[Job] = []  # changed in a way that their dependents have yet to see
         self.chores: dict[StepId, Chore] = {}
         self.next_health_check_at = self.loaded_at = now
@@ -146,6 +150,8 @@ class Cluster:
     def record(self, job: Job, event: str = "", detail: str = "") -> None:
         """Note a change that no index depends on."""
         self.output.changes.jobs[job.id] = job
+        if job.id in self.rulings:
+            self.rulings.supersede(job.id, self.output.changes)
         if event:
             self.output.changes.events.append(Event(job.id, self.now, event, detail))
             if job.spec.mail:
@@ -229,8 +235,9 @@ class Cluster:
             self.promised[job.id] = job
             return
         self.ledger.count_waiting(job.spec, job.task_count)
-        for target, task in _awaited(job):
-            self.dependents.setdefault(target, {}).setdefault(task, set()).add(job.id)
+        if job.dependency:
+            for target, task in _awaited(job, job.dependency):
+                self.dependents.setdefault(target, {}).setdefault(task, set()).add(job.id)
         begin_at = earliest_begin(job)
         if begin_at is None or begin_at > self.now:
             job.eligible_at = None
@@ -274,7 +281,10 @@ class Cluster:
         self.ledger.count_waiting(job.spec, -job.task_count)
         if job.eligible_at is not None:
             self.waiting.remove(job)
-        for target, task in _awaited(job):
+        if not job.dependency:
+            return
+        self.scores.pop(job.id, None)
+        for target, task in _awaited(job, job.dependency):
             by_task = self.dependents[target]
             by_task[task].remove(job.id)
             if not by_task[task]:
@@ -389,12 +399,10 @@ def earliest_begin(job: Job) -> float | None:
     )
 
 
-def _awaited(job: Job) -> Iterable[tuple[int | tuple[int, str], int | None]]:
-    if not job.dependency:
-        return ()
+def _awaited(job: Job, dependency: Dependency) -> set[tuple[int | tuple[int, str], int | None]]:
     return {
         ((job.spec.uid, job.work.name), None)
         if c.kind is Kind.SINGLETON
         else (c.job, job.task if c.kind is Kind.AFTER_CORRESPONDING and c.task is None else c.task)
-        for c in job.dependency.conditions
+        for c in dependency.conditions
     }

@@ -4,17 +4,19 @@ A condition that still waits names a live job, which is in memory. At submission
 have recalled any finished jobs that the conditions name.
 """
 
-from collections.abc import Container
+from collections.abc import Collection
 from typing import NamedTuple
 
 from rota.engine import crews, lifecycle
 from rota.engine.cluster import Cluster
-from rota.model.dependency import Condition, Dependency, Kind, Verdict
+from rota.engine.score import Score
+from rota.model.dependency import Condition, Dependency, Kind, Ruling, Verdict
 from rota.model.errors import Code, Refused
 from rota.model.indexes import Indexes
 from rota.model.job import LIVE, Job, State
 
 _REQUIRED_SUCCESS = {Kind.AFTER_OK: True, Kind.AFTER_CORRESPONDING: True, Kind.AFTER_NOT_OK: False}
+_FEW = 8  # conditions, whose score is not worth keeping
 
 
 class Progress(NamedTuple):
@@ -104,21 +106,21 @@ def _twin(cluster: Cluster, job: Job, other: Job) -> Job | None:
     return cluster.carve(job, wanted) if job.indexes.partition(wanted)[0] else None
 
 
-def _judge(cluster: Cluster, job: Job, about: Container[int | None] = ()) -> None:
+def _judge(cluster: Cluster, job: Job, about: Collection[int | None] = ()) -> None:
     dependency = job.dependency
     if dependency is None or job.state is not State.PENDING:
         return
-    # There may be thousands, so they are gone through as seldom as can be.
-    conditions = dependency.conditions
-    concerned = [c for c in conditions if c.job in about] if about else conditions
-    verdicts = ((c, *_verdict(cluster, job, c)) for c in concerned)
-    if not (changed := [each for each in verdicts if each[1] is not each[0].verdict]):
-        return
-    before = _outcome(dependency)
-    for condition, verdict, met_at in changed:
-        condition.verdict, condition.met_at = verdict, met_at
-    cluster.record(job)
-    if _outcome(dependency) == before:
+    conditions, score = dependency.conditions, cluster.scores.get(job.id) or Score(dependency)
+    if about and len(conditions) > _FEW:
+        cluster.scores[job.id] = score
+    before = score.outcome
+    for position in score.about(about) if about else range(len(conditions)):
+        verdict, met_at = _verdict(cluster, job, conditions[position])
+        if verdict is not conditions[position].verdict:
+            score.set(position, verdict, met_at)
+            ruling = Ruling(job.id, position, verdict, met_at)
+            cluster.rulings.record(ruling, cluster.output.changes)
+    if score.outcome == before:
         return
     if dependency.verdict is Verdict.NEVER and (job.spec.cancel_if_doomed or not job.spec.is_batch):
         job.reason, job.detail = "DependencyNeverSatisfied", f"its dependency {dependency}"
@@ -126,11 +128,6 @@ def _judge(cluster: Cluster, job: Job, about: Container[int | None] = ()) -> Non
     else:
         cluster.withdraw(job)
         cluster.file(job, "depend", str(dependency) or "met")
-
-
-def _outcome(dependency: Dependency) -> tuple[Verdict, float]:
-    verdict = dependency.verdict
-    return verdict, dependency.met_at if verdict is Verdict.MET else 0.0
 
 
 def _verdict(cluster: Cluster, job: Job, condition: Condition) -> tuple[Verdict, float]:

@@ -41,13 +41,25 @@ class Condition(Struct, omit_defaults=True, gc=False):
         return f"{self.kind}{job}{task}{delay}({self.verdict})"
 
 
+class Ruling(Struct, frozen=True, gc=False):
+    """A verdict that is newer than its job's record, which may hold thousands of conditions."""
+
+    job: int
+    position: int
+    verdict: Verdict
+    met_at: float
+
+
 class Dependency(Struct, omit_defaults=True, gc=False):
     conditions: list[Condition]
     any_suffices: bool = False
 
     @property
     def verdict(self) -> Verdict:
-        verdicts = {condition.verdict for condition in self.conditions}
+        return self.given({condition.verdict for condition in self.conditions})
+
+    def given(self, verdicts: Container[Verdict]) -> Verdict:
+        """That of the whole, if these are among its conditions."""
         decisive, otherwise = Verdict.NEVER, Verdict.MET
         if self.any_suffices:
             decisive, otherwise = otherwise, decisive

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from rota.model.accounts import Association, Qos, ScopeId, Spent
 from rota.model.chore import Chore
+from rota.model.dependency import Ruling
 from rota.model.gang import Gang
 from rota.model.job import Event, Job, Step, StepId
 from rota.model.membership import Invitation, Member
@@ -35,6 +36,7 @@ NAMED_TABLES = {
     "reservations": Reservation,
     "gangs": Gang,
     "tokens": ApiToken,
+    "rulings": Ruling,
 }
 
 
@@ -53,6 +55,7 @@ class Snapshot(NamedTuple):
     spent: Sequence[Spent] = ()
     reservations: Mapping[str, Reservation] = {}
     gangs: Sequence[Gang] = ()
+    rulings: Sequence[Ruling] = ()
 
 
 @dataclass(slots=True)
@@ -73,6 +76,7 @@ class Changes:
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
     gangs: dict[str, Gang | None] = field(default_factory=dict)
     tokens: dict[str, ApiToken | None] = field(default_factory=dict)
+    rulings: dict[tuple[int, int], Ruling | None] = field(default_factory=dict)
     usage: dict[int, Usage] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
 

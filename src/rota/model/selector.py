@@ -1,6 +1,7 @@
 """The ways to name jobs: 7, 7_3, 7_[1-5], 7+1 and, for a step, 7.0 or 7.batch."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from rota.model.errors import Code, Refused
@@ -50,6 +51,19 @@ class Selector(NamedTuple):
         if self.tasks:
             text += f"_{self.tasks}" if len(self.tasks) == 1 else f"_[{self.tasks}]"
         return text + ("" if self.part is None else f"+{self.part}") + step_suffix(self.step)
+
+
+class Selectors:
+    """Many, indexed so that a job is compared only with those that could name it."""
+
+    def __init__(self, selectors: Iterable[Selector]) -> None:
+        self.by_id: dict[int, list[Selector]] = {}
+        for selector in selectors:
+            self.by_id.setdefault(selector.job, []).append(selector)
+
+    def matching(self, job: Job) -> list[Selector]:
+        near = *self.by_id.get(job.id, ()), *self.by_id.get(job.whole_id or 0, ())
+        return [selector for selector in near if selector.matches(job)]
 
 
 def step_suffix(number: int | None) -> str:

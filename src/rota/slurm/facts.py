@@ -19,7 +19,7 @@ from rota.model import filenames, hostlist
 from rota.model.errors import Refused
 from rota.model.indexes import Indexes
 from rota.model.job import STEP_NAMES, Job, Run, Share, State, Step
-from rota.model.selector import Selector, step_suffix
+from rota.model.selector import Selector, Selectors, step_suffix
 from rota.model.spec import Spec
 from rota.model.units import format_memory
 from rota.slurm.clock import Clock
@@ -87,17 +87,10 @@ class Listing:
 
     async def recent_jobs(self, selectors: list[Selector] | None = None) -> list[Job]:
         """The current jobs, with those that have been shelved."""
-        by_id: dict[int | None, list[Selector]] = {}
-        for selector in selectors or ():
-            by_id.setdefault(selector.job, []).append(selector)
-
-        def is_named(job: Job) -> bool:
-            near = *by_id.get(job.id, ()), *by_id.get(job.whole_id, ())
-            return selectors is None or any(selector.matches(job) for selector in near)
-
-        ids = None if selectors is None else {selector.job for selector in selectors}
-        shelved = await self.call.service.shelved_jobs(ids)
-        return self._recent(filter(is_named, shelved), selectors) + self.current_jobs(selectors)
+        named = None if selectors is None else Selectors(selectors)
+        shelved = await self.call.service.shelved_jobs(named.by_id if named else None)
+        chosen = filter(named.matching, shelved) if named else shelved
+        return self._recent(chosen, selectors) + self.current_jobs(selectors)
 
     def current_jobs(self, selectors: list[Selector] | None = None) -> list[Job]:
         """Those in memory. Arrays are copied: their tasks split off as we print."""

@@ -1,7 +1,6 @@
 """sacct: list jobs and steps, live or long finished."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Iterator
 from math import inf
 
@@ -10,7 +9,7 @@ from rota.controller.pacing import ordered, paced, sifted
 from rota.model import hostlist
 from rota.model.errors import Refused
 from rota.model.job import Job, Step
-from rota.model.selector import Selector, split_list
+from rota.model.selector import Selectors, split_list
 from rota.slurm import filters
 from rota.slurm.clock import Clock
 from rota.slurm.command import UNREACHABLE, Arguments, Command, Failure
@@ -56,11 +55,9 @@ async def _jobs(call: Call, args: Arguments, clock: Clock) -> list[tuple[Job, se
     if start > min(end + 1, clock.now + 1 if end == inf else inf):
         shown = clock.show(start), clock.show(clock.now if end == inf else end)
         raise args.command.error("Start time ({}) requested is after end time ({}).".format(*shown))
-    by_id: defaultdict[int | None, list[Selector]] = defaultdict(list)
-    for selector in selectors:
-        by_id[selector.job].append(selector)
+    named = Selectors(selectors)
     if "jobs" in args:
-        stored = await call.stored_jobs({selector.job for selector in selectors})
+        stored = await call.stored_jobs(named.by_id)
     else:
         stored = await call.jobs_since(start)
     found = []
@@ -69,7 +66,7 @@ async def _jobs(call: Call, args: Arguments, clock: Clock) -> list[tuple[Job, se
         for job in (j for j in some if j.submitted_at < end + 1 and (j.ended_at or inf) >= start):
             if not selectors:
                 found.append((job, _WHOLE_JOB))
-            elif near := [s for s in (*by_id[job.id], *by_id[job.whole_id]) if s.matches(job)]:
+            elif near := named.matching(job):
                 chosen = narrow(job, near) if job.indexes else job
                 found.append((chosen, filters.step_numbers(near, job)))
     return found

@@ -115,6 +115,7 @@ class Store:
             list(named["spent"].values()),
             named["reservations"],
             list(named["gangs"].values()),
+            list(named["rulings"].values()),
         )
 
     def commit(self, changes: Changes, blobs: Mapping[bytes, bytes]) -> None:

@@ -131,7 +131,7 @@ class Ledger:
             self._caps.setdefault(cap.tally, {})[cap] = None
 
     def count_waiting(self, spec: Spec, tasks: int) -> None:
-        standing = self.standing(spec, *spec.queues)
+        standing = self.standings[spec.user, spec.account, spec.qos, spec.queues]
         standing.waiting += tasks
         for tally in standing.tallies:
             tally.waiting += tasks
