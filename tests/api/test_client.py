@@ -159,3 +159,12 @@ def test_a_long_queue_is_listed_whole_and_planned_as_far_as_is_asked(fresh):
     assert [job.id for job in client.jobs()] == ids
     assert fresh.ok("squeue", "-ho%i", "-S-i").split() == list(map(str, reversed(ids)))
     assert fresh.json("queue")[0]["pending"] == 2499
+
+
+def test_each_of_a_lists_like_jobs_counts_against_a_limit(rota_cluster):
+    subprocess.check_output(
+        ["sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPU=3"]
+    )
+    with pytest.raises(rota.RequestFailed, match="entry 3"):
+        rota_cluster.submit_many(["true"] * 5, hold=True)
+    assert len(rota_cluster.submit_many(["true"] * 3, hold=True)) == 3

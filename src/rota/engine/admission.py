@@ -47,9 +47,7 @@ def submit(
         spec, *specs = _admit_together(cluster, [spec, *(each.spec for each in followers)])
         followers = [Draft(own, each.work) for own, each in zip(specs, followers, strict=True)]
     else:
-        spec = admit(
-            cluster, spec, max(0, (len(indexes) if indexes else 1) - _seats(cluster, spec))
-        )
+        spec = _admit_alone(cluster, spec, len(indexes) if indexes else 1)
     dependencies.check(cluster, dependency)
     is_pinned = bool(priority)
     # A record leaves a default out only if it is the very same object.
@@ -78,6 +76,18 @@ def submit(
     if dependency:
         dependencies.attach(cluster, job, dependency)
     return job
+
+
+def _admit_alone(cluster: Cluster, spec: Spec, tasks: int) -> Spec:
+    """Within a list, only a limit on submitted jobs can give like jobs different answers."""
+    if cluster.admitted and (known := cluster.admitted.get(spec)):
+        return known
+    able = admit(cluster, spec, max(0, tasks - _seats(cluster, spec)))
+    if cluster.admitted is not None:
+        caps = (cap for queue in able.queues for cap in cluster.ledger.standing(spec, queue).caps)
+        if all(cap.rule.counts != "submitted" for cap in caps):
+            cluster.admitted[spec] = able
+    return able
 
 
 def _seats(cluster: Cluster, spec: Spec) -> int:

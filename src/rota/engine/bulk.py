@@ -12,6 +12,7 @@ def all_or_none(cluster: Cluster) -> Iterator[None]:
     """After a refusal, take back the jobs that were submitted in here. None can have started."""
     first, changes = cluster.next_id, cluster.output.changes
     logs = [(log, len(log)) for log in (changes.events, cluster.output.notices, cluster.stirred)]
+    cluster.admitted = {}
     try:
         yield
     except Refused:
@@ -25,3 +26,5 @@ def all_or_none(cluster: Cluster) -> Iterator[None]:
             del log[length:]
         cluster.next_id = first
         raise
+    finally:
+        cluster.admitted = None

@@ -36,6 +36,7 @@ from rota.model.job import ACTIVE, LIVE, Event, Job, Promise, Run, State, Step, 
 from rota.model.messages import Order
 from rota.model.node import Drain, Node
 from rota.model.records import Changes, Snapshot
+from rota.model.spec import Spec
 
 
 class Start(NamedTuple):
@@ -97,6 +98,7 @@ class Cluster:
         self.member_names = {member.key: name for name, member in self.members.items()}
         self.leaving = {node.machine.name for node in snapshot.nodes if node.is_removed}
         self.actor: int | None = None  # the uid behind this change, unless an administrator's
+        self.admitted: dict[Spec, Spec] | None = None  # while a list of jobs is submitted
         self.culprit: int | None = None  # the job to blame for an exception
         self._begins: list[tuple[float, int]] = []
         self.finished = Finished(config.cluster.keep_finished)
