@@ -50,6 +50,8 @@ kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 protectKernelDefaults: true
 cgroupsPerQOS: false
+# Without those groups, the kubelet can crash in this feature as a pod is deleted.
+featureGates: {InPlacePodVerticalScaling: false}
 enforceNodeAllocatable: []
 oomScoreAdj: 0
 makeIPTablesUtilChains: false
