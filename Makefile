@@ -14,7 +14,7 @@ test: $(VENV)/.dev
 test-integration: $(VENV)/.dev $(VENV)/kubernetes $(VENV)/.clients
 	$(PYTEST) tests/integration
 
-test-long: $(VENV)/.dev $(VENV)/.clients
+test-long: $(VENV)/.dev $(VENV)/kubernetes $(VENV)/.clients
 	$(PYTEST) tests/long
 
 lint: $(VENV)/.dev

@@ -6,6 +6,7 @@ adopts the pod and adds its whole log again.
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,6 +33,8 @@ from rota.model.pods import PodId
 if TYPE_CHECKING:
     from rota.kube.bridge import Bridge
 
+log = logging.getLogger(__name__)
+
 _LOOK_S = 0.2
 _LAST_LOG_S = 30
 _HOPELESS = {"ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerError"}
@@ -44,6 +47,7 @@ class BatchPod:
         self.name = f"{bridge.mirror.prefix(step.job)}{step.attempt}-{position}"
         self._namespace = bridge.config.namespace or bridge.api.namespace
         self._record = _record_of(bridge, self.name)
+        self._log_problem = "its log was slow to come"
 
     def _current(self) -> tuple[Job, Step] | None:
         cluster = self._service.cluster
@@ -89,8 +93,12 @@ class BatchPod:
         try:
             exit = await self._await_exit(started)
             ended.set()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(copying, _LAST_LOG_S * started.is_set())
+            if started.is_set() and not (await asyncio.wait([copying], timeout=_LAST_LOG_S))[0]:
+                lack = f"the end of its output may be missing ({self._log_problem})"
+                log.warning("pod %s: %s", self.name, lack)
+                self._service.post(lambda c: c.record_event(job.id, "output_lost", lack))
+            elif copying.done():
+                copying.result()
         finally:
             copying.cancel()
         return exit
@@ -140,25 +148,29 @@ class BatchPod:
         await started.wait()
         while True:
             is_last = ended.is_set()
-            with suppress(*BROKEN):
-                if await self._copy_new_lines(job, launch, follows=not is_last) and is_last:
+            try:
+                await self._copy_new_lines(job, launch, follows=not is_last)
+                if is_last:
                     return
+            except BROKEN as error:
+                self._log_problem = str(error)[:200] or self._log_problem
             with suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.sleep(1) if is_last else ended.wait(), 1)
 
-    async def _copy_new_lines(self, job: Job, launch: Launch, follows: bool) -> bool:
-        """True if there are no more. Each line comes with its time, in a form that sorts."""
+    async def _copy_new_lines(self, job: Job, launch: Launch, follows: bool) -> None:
+        """Each line comes with its time, in a form that sorts."""
         copied_to, path = self._record.read_bytes(), pods_in(self._namespace, self.name, "log")
         query = {"follow": str(int(follows)), "timestamps": "1"}
         query |= {"sinceTime": f"{copied_to[:19].decode()}Z"} if copied_to else {}
         patient = aiohttp.ClientTimeout(total=None, sock_connect=30)
         async with self._api.open("GET", path, params=query, timeout=patient) as response:
+            if response.status == 404:
+                return
             if response.status != 200:
-                return response.status == 404
+                raise OSError(f"the API server answered {response.status}")
             async with output_of(job, launch) as write:
                 async for stamp, text in stamped_lines(response.content.iter_any(), copied_to):
                     await asyncio.to_thread(self._copy, write, text, stamp)
-        return True
 
     def _copy(self, write: Callable[[bytes], None], text: bytes, stamp: bytes) -> None:
         """A controller that dies between the two writes repeats the text, so nothing parts them."""
