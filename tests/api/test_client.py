@@ -161,10 +161,9 @@ def test_a_long_queue_is_listed_whole_and_planned_as_far_as_is_asked(fresh):
     assert fresh.json("queue")[0]["pending"] == 2499
 
 
-def test_each_of_a_lists_like_jobs_counts_against_a_limit(rota_cluster):
-    subprocess.check_output(
-        ["sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPU=3"]
-    )
+@pytest.mark.parametrize("qos", ["few", "FEW"])
+def test_each_of_a_lists_like_jobs_counts_against_a_limit(rota_cluster, qos):
+    subprocess.check_output(["sacctmgr", "-i", "add", "qos", "few", "MaxSubmitJobsPU=3"])
     with pytest.raises(rota.RequestFailed, match="entry 3"):
-        rota_cluster.submit_many(["true"] * 5, hold=True)
-    assert len(rota_cluster.submit_many(["true"] * 3, hold=True)) == 3
+        rota_cluster.submit_many(["true"] * 5, hold=True, qos=qos)
+    assert len(rota_cluster.submit_many(["true"] * 3, hold=True, qos=qos)) == 3

@@ -84,7 +84,7 @@ def _admit_alone(cluster: Cluster, spec: Spec, tasks: int) -> Spec:
         return known
     able = admit(cluster, spec, max(0, tasks - _seats(cluster, spec)))
     if cluster.admitted is not None:
-        caps = (cap for queue in able.queues for cap in cluster.ledger.standing(spec, queue).caps)
+        caps = (cap for queue in able.queues for cap in cluster.ledger.standing(able, queue).caps)
         if all(cap.rule.counts != "submitted" for cap in caps):
             cluster.admitted[spec] = able
     return able

@@ -4,6 +4,7 @@ These need no encryption, and ZeroMQ's threads would cost two more wake-ups for 
 """
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,8 @@ from pathlib import Path
 from rota.wire import frames
 from rota.wire.listening import listen
 from rota.wire.sockets import Address
+
+log = logging.getLogger(__name__)
 
 _SOCKET, _KIND = "agents.sock", b"m"
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.5
@@ -29,7 +32,10 @@ class _Channel(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         for _, body in self._reader.feed(data):
-            self._on_message(body)
+            try:
+                self._on_message(body)
+            except Exception:  # The loop would close the connection, and say nothing of an OSError.
+                log.exception("a message could not be handled")
 
     def connection_lost(self, _error: Exception | None) -> None:
         self._on_end()
