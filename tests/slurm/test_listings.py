@@ -167,3 +167,17 @@ def test_control_characters_are_escaped_in_all_output(cluster):
         output = (done.stdout + done.stderr).decode()
         assert "a\\x1b" in output and output.replace("\n", "").isprintable(), argv
     assert cluster.ok("squeue", "-ho%j") == "a\\x1b[2J\\n\\r\\x9b\\u202e\\xff\n"
+
+
+def test_like_jobs_read_the_same_among_themselves_and_among_others(cluster):
+    flags = "--hold", "--time=7", "--mem=3M", "--account=50%s\x1bé"
+    likes = [cluster.submit("true", *flags, f"--job-name=j{n}") for n in range(3)]
+    other = cluster.submit("true", "--hold", "-c2")
+
+    def rows(*jobs):
+        every = "-o%i|%j|%.12a|%C|%D|%l|%m|%M|%P|%q|%t|%T|%u|%%"
+        return cluster.ok("squeue", "-hSi", every, "-j", ",".join(map(str, jobs))).splitlines()
+
+    assert rows(*likes) + rows(other) == rows(*likes, other)
+    assert rows(*likes)[2].startswith(rf"{likes[2]}|j2|   50%s\x1bé|1|1|7:00|3M|0:00|main|")
+    cluster.ok("scancel", *likes, other)

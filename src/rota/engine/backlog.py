@@ -58,7 +58,9 @@ class Backlog:
         self._scheduler, self._tickets = scheduler, tickets
         self.now, self.has_preemptors = 0.0, False
         self.lots: dict[Standing, dict[Hashable, Lot]] = {}
-        self.entries: dict[int, tuple[Entry, ...]] = {}  # by job, one for each of its queues
+        # By job: the entry for one of its queues and, for the few that have more, the others.
+        self.entries: dict[int, Entry] = {}
+        self.more: dict[int, tuple[Entry, ...]] = {}
         self._fronts: defaultdict[str, SortedList[Head]] = defaultdict(SortedList)  # by line
         self._parked: dict[Cap, dict[tuple[float, str, Hashable], SortedList[Head]]] = {}
         # Those of the above that count nodes, and those that ease as time passes.
@@ -69,16 +71,21 @@ class Backlog:
         self._trials: dict[Lot, tuple[Place, Wait]] = {}
 
     def add(self, lot: Lot, entries: list[Entry]) -> None:
-        by_job = self.entries
         for entry in entries:
-            job = entry[3]
-            by_job[job] = (*by_job[job], entry) if job in by_job else (entry,)
+            if self.entries.setdefault(job := entry[3], entry) is not entry:
+                self.more[job] = *self.more.get(job, ()), entry
         lot.unfed.update(entries)
         if lot.head is None or lot.head[2] != lot.unfed[0][3]:
             self._show_head(lot)
 
+    def entries_of(self, job: int) -> tuple[Entry, ...]:
+        return (self.entries[job], *self.more.get(job, ())) if job in self.entries else ()
+
     def remove(self, job: int) -> None:
-        for entry in self.entries.pop(job, ()):
+        entries = self.entries_of(job)
+        self.entries.pop(job, None)
+        self.more.pop(job, None)
+        for entry in entries:
             lot = entry[-1]
             if lot.fed.pop(job, None):
                 self._scheduler.remove(job)
@@ -108,7 +115,7 @@ class Backlog:
         return True
 
     def may_reserve(self, ticket: Ticket, planned: dict[Cap, float]) -> bool:
-        lot = next(lot for *_, lot in self.entries[ticket.job] if lot.line == ticket.line)
+        lot = next(lot for *_, lot in self.entries_of(ticket.job) if lot.line == ticket.line)
         sums = {cap: planned.get(cap, 0) + n for cap, n in lot.charges if not cap.rule.is_distinct}
         if any(cap.rules_out(total) for cap, total in sums.items()):
             return False

@@ -13,6 +13,7 @@ from rota.engine.shortfall import shortfall
 from rota.model import hostlist
 from rota.model.dependency import Verdict
 from rota.model.job import Job, State
+from rota.model.spec import Spec
 from rota.model.units import format_duration
 
 
@@ -27,6 +28,7 @@ THROTTLED = Reason("JobArrayTaskLimit", "the array has as many tasks running as 
 PREEMPTING = Reason("Resources", "it starts as soon as the jobs that it preempts have ended")
 CREW = Reason("Resources", "its other parts are still ending")
 LICENCES = "Licenses"
+_PENDING = State.PENDING
 
 
 class Reasons:
@@ -37,6 +39,9 @@ class Reasons:
         self._of_leader = Memo[int, Reason](lambda leader: self.of(cluster.jobs[leader]))
         self._obstacles = Memo(self._obstacle)
         self._by_kind: dict[object, tuple[Reason | None]] = {}
+        # A number stands for each kind, since that is quicker to look up.
+        numbers = Memo[object, int](lambda _: -len(numbers))
+        self._kinds = Memo[Spec, int](lambda spec: numbers[kind_of(spec)])
         self._next = {
             place[2]
             for line in cluster.scheduler.lines
@@ -46,7 +51,7 @@ class Reasons:
 
     def of(self, job: Job) -> Reason:
         cluster = self.cluster
-        if job.state is not State.PENDING:
+        if job.state is not _PENDING:
             return Reason(job.reason or "None", job.detail)
         if job.promise:
             return PREEMPTING
@@ -76,7 +81,7 @@ class Reasons:
     def obstacle(self, job: Job) -> Reason | None:
         """What keeps it from running in any of its queues, apart from waiting its turn."""
         spec = job.spec
-        kind = job.id if job.leader or spec.pod else kind_of(spec)
+        kind = job.id if job.leader or spec.pod else self._kinds[spec]
         if (found := self._by_kind.get(kind)) is None:
             obstacles = [self._in_queue(job, queue) for queue in spec.queues]
             found = self._by_kind[kind] = (obstacles[0] if all(obstacles) else None,)

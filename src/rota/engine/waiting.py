@@ -29,10 +29,6 @@ _SLOW_REVIEW_S = 30
 _LEAST_CHANGE = 25  # in points of priority
 
 
-def _best(entries: Iterable[Entry]) -> Place:
-    return min([entry[-1].ranked(entry) for entry in entries])
-
-
 class Waiting:
     def __init__(self, cluster: "Cluster") -> None:
         self.jobs: dict[int, Job] = {}
@@ -210,18 +206,18 @@ class Waiting:
 
     def place(self, job: Job) -> Place | None:
         """Its best place in any line."""
-        entries = self.backlog.entries.get(job.id)
-        return _best(entries) if entries else None
+        return min([e[-1].ranked(e) for e in self.backlog.entries_of(job.id)], default=None)
 
-    def order_of(self, job: Job, now: float) -> tuple[float, tuple[float, float]]:
+    def order_of(self, job: Job, now: float) -> tuple[float, float, float]:
         """For sorting pending jobs. One that is not in line goes where it would be."""
-        if entries := self.backlog.entries.get(job.id):
-            rank, time, arrival, _, _, lot = entries[0]
-            return (rank - lot.lead, (time, arrival)) if len(entries) == 1 else _best(entries)[:2]
+        if entry := self.backlog.entries.get(job.id):
+            rank, time, arrival, _, _, lot = entry
+            best = job.id in self.backlog.more and self.place(job)
+            return best[0] if best else rank - lot.lead, time, arrival
         queue, priorities = job.spec.queues[0], self.priorities
         standing = self._ledger.standing(job.spec, queue)
         lead = self._lead(standing, job.is_pinned, now)
-        return priorities.rank(job, queue) - lead, place_of(job)
+        return priorities.rank(job, queue) - lead, *place_of(job)
 
     def priority(self, job: Job, queue: str, now: float) -> int:
         """As the order has it, which is quicker to tell than the sum of its parts."""

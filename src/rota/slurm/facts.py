@@ -4,7 +4,6 @@ import grp
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from math import ceil
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,6 +11,7 @@ from rota.controller.call import Call, decode
 from rota.engine import control
 from rota.engine.cluster import Cluster
 from rota.engine.forecast import Estimate
+from rota.engine.memo import Memo
 from rota.engine.queues import Terms, kind_of
 from rota.engine.reasons import PRIORITY, RESOURCES, Reason, Reasons
 from rota.engine.scheduling.shape import Demand, Shape
@@ -60,16 +60,16 @@ class Listing:
         self.clock = Clock(call.environment)
         cluster.now = self.clock.now  # Reasons say how long is left.
         self.reasons, self.forecasts = Reasons(cluster), call.service.forecasts
-        self._terms: dict[object, tuple[Terms, dict[str, Any]]] = {}
+        self.with_defaults = Memo(self._with_defaults)
+        self._terms: dict[object, Terms] = {}
 
-    def terms_of(self, spec: Spec) -> tuple[Terms, dict[str, Any]]:
-        """In its first queue, with the fields of the spec that they change."""
-        if (found := self._terms.get(kind := kind_of(spec))) is None:
-            terms = self.cluster.queues.terms(spec, spec.queues[0])
-            fields = {"request": terms.request, "time_limit_s": terms.time_limit_s}
-            changes = {name: new for name, new in fields.items() if new != getattr(spec, name)}
-            found = self._terms[kind] = terms, changes
-        return found
+    def _with_defaults(self, spec: Spec) -> tuple[Spec, Terms]:
+        """Until it starts, a job shows the defaults of its first queue."""
+        if (terms := self._terms.get(kind := kind_of(spec))) is None:
+            terms = self._terms[kind] = self.cluster.queues.terms(spec, spec.queues[0])
+        if (terms.request, terms.time_limit_s) != (spec.request, spec.time_limit_s):
+            spec = replace(spec, request=terms.request, time_limit_s=terms.time_limit_s)
+        return spec, terms
 
     @cached_property
     def housekeeping(self) -> dict[int, list[str]]:
@@ -137,18 +137,15 @@ class Facts:
     """One row: a job in one of its runs, or a step of that run."""
 
     __slots__ = ("_terms", "job", "listing", "run", "spec", "step")
+    spec: Spec
+    _terms: Terms | None
 
     def __init__(
         self, listing: Listing, job: Job, run: Run | None = None, step: Step | None = None
     ) -> None:
-        self.listing, self.job, self.spec = listing, job, job.spec
-        self.run, self.step = run or job.run, step
-        self._terms = None
-        if self.run is None:
-            # Until it starts, a job shows the defaults of its first queue.
-            self._terms, changes = listing.terms_of(job.spec)
-            if changes:
-                self.spec = replace(job.spec, **changes)
+        self.listing, self.job, self.step = listing, job, step
+        self.run = run = run or job.run
+        self.spec, self._terms = (job.spec, None) if run else listing.with_defaults[job.spec]
 
     @property
     def step_suffix(self) -> str:

@@ -1,7 +1,7 @@
 """squeue: list jobs."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from math import inf
 from operator import attrgetter
@@ -36,6 +36,8 @@ NULL = "(null)"
 _STATE_ORDER = {name: position for position, name in enumerate(STATE_CODES)}
 _ID_WIDTH = 31
 _EXPLAINED = {State.PENDING, State.FAILED, State.TIMEOUT}
+_PENDING = State.PENDING  # To look it up takes as long as to show a column.
+_OF_WAITING_SPEC = frozenset("aCDlmMPqtTu")  # columns that it alone decides
 
 Getter = Callable[[Facts], float | None]
 
@@ -199,13 +201,24 @@ def _states(args: Arguments) -> set[str]:
         raise Failure(*args.command.error(str(refusal), valid).lines, "") from None
 
 
-def _default_order(cluster: Cluster, job: Job) -> tuple[object, ...]:
-    queue = job.run.queue if job.run else job.spec.queues[0]
-    if job.state is State.PENDING and not job.hold:
-        rank, place = cluster.waiting.order_of(job, cluster.now)
-    else:
-        rank, place = inf if job.hold else -job.priority, place_of(job)
-    return queue, _STATE_ORDER[job.state], rank, place, job.task or 0
+def _in_common(rows: list[Facts]) -> Container[str]:
+    spec = rows[0].spec
+    differs = rows[0].run or any(r.spec is not spec or r.job.state is not _PENDING for r in rows)
+    return () if differs else _OF_WAITING_SPEC
+
+
+def _default_order(cluster: Cluster) -> Callable[[Job], tuple[object, ...]]:
+    order_of, now = cluster.waiting.order_of, cluster.now
+
+    def key(job: Job) -> tuple[object, ...]:
+        if job.state is _PENDING and not job.hold:
+            rank, time, arrival = order_of(job, now)
+        else:
+            rank, (time, arrival) = inf if job.hold else -job.priority, place_of(job)
+        queue = job.run.queue if job.run else job.spec.queues[0]
+        return queue, _STATE_ORDER[job.state], rank, time, arrival, job.task or 0
+
+    return key
 
 
 async def _select(call: Call, args: Arguments) -> Iterable[Facts]:
@@ -225,7 +238,7 @@ async def _select(call: Call, args: Arguments) -> Iterable[Facts]:
     if is_absent and not jobs:
         raise Failure("slurm_load_jobs error: Invalid job id specified")
     jobs = await sifted([job for job in jobs if job.state in states], wanted)
-    jobs = await ordered(jobs, partial(_default_order, listing.cluster))
+    jobs = await ordered(jobs, _default_order(listing.cluster))
     if "steps" in args:
         return filters.running_steps(listing, jobs, selectors)
     # Rows are made as they are printed, since -r can turn one job into millions.
@@ -255,7 +268,7 @@ async def squeue(call: Call, args: Arguments) -> None:
             rows = await columns.sorted(await gathered(rows), order)
         if header and args.keys() & {"long", "iterate"}:
             call.say(Clock(call.environment).banner())
-        await print_table(call, cells, rows, header)
+        await print_table(call, cells, rows, header, _in_common)
         if "iterate" not in args:
             return
         call.say("")

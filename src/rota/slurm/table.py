@@ -1,7 +1,7 @@
 """The format strings of squeue and sinfo, and the printing of long listings."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -11,6 +11,7 @@ from rota.controller.pacing import gathered, ordered, paced
 Row = TypeVar("Row")
 
 MAX_WIDTH = 4096
+_PLAIN = bytes(range(32, 127))
 _SHORT = re.compile(r"(\.?)(#|[0-9]*)(.?)(.*)", re.DOTALL)
 _LONG = re.compile(r"([^:]*)(?:(:)(\.?)([0-9]*)(.*))?", re.DOTALL)
 
@@ -103,20 +104,32 @@ def _width(digits: str) -> int:
 
 
 async def print_table(
-    call: Call, cells: Sequence[Cell[Row]], rows: Iterable[Row], header: bool
+    call: Call,
+    cells: Sequence[Cell[Row]],
+    rows: Iterable[Row],
+    header: bool,
+    in_common: Callable[[list[Row]], Container[str]] = lambda _: (),
 ) -> None:
+    """`in_common` gives the letters of columns that are the same for some rows."""
     if any(cell.width is None for cell in cells):
         rows = await gathered(rows)
         cells = [cell if cell.width is not None else _fitted(cell, rows) for cell in cells]
-    template, shows = _template(cells, Spared.VALUE), list(map(_shown, cells))
     if header:
-        call.write(_template(cells, Spared.HEADER) % tuple(cell.column.header for cell in cells))
+        call.write("".join(_format(c, Spared.HEADER) % (c.column.header,) for c in cells) + "\n")
+    parts = [(cell.column.letter, _format(cell, Spared.VALUE), _shown(cell)) for cell in cells]
 
     async for some in paced(rows, call.flush):
-        # Column by column, and with one look for what cannot be printed, which is far quicker.
-        table = list(zip(*[map(show, some) for show in shows], strict=True)) or [()] * len(some)
+        same, template, columns = in_common(some), "", []
+        for letter, part, show in parts:
+            if letter in same:
+                template += (part % printable(str(show(some[0])))).replace("%", "%%")
+            else:
+                template += part
+                columns.append(map(show, some))
+        # Column by column, and with one look for what may not be printable, which is far quicker.
+        table, template = list(zip(*columns, strict=True)) or [()] * len(some), template + "\n"
         text = "".join(map(template.__mod__, table))
-        if text.count("\n") > len(some) or not text.replace("\n", "").isprintable():
+        if not text.isascii() or len(text.encode().translate(None, _PLAIN)) > len(some):
             text = "".join(template % tuple(printable(str(v)) for v in values) for values in table)
         call.write(text)
 
@@ -133,13 +146,10 @@ def _shown(cell: Cell[Row]) -> Callable[[Row], object]:
     return lambda row: re.sub(rf"(?<=^.{{{width - 1}}}).*(?=\*$)", "", str(show(row)))
 
 
-def _template(cells: Sequence[Cell[Any]], part: Spared) -> str:
-    def placeholder(cell: Cell[Any]) -> str:
-        cut = "" if cell.right and cell.column.spared is part else f".{cell.width}"
-        size = f"{'' if cell.right else '-'}{cell.width}{cut}" if cell.width else ""
-        return f"%{size}s{cell.suffix.replace('%', '%%')}"
-
-    return "".join(map(placeholder, cells)) + "\n"
+def _format(cell: Cell[Any], part: Spared) -> str:
+    cut = "" if cell.right and cell.column.spared is part else f".{cell.width}"
+    size = f"{'' if cell.right else '-'}{cell.width}{cut}" if cell.width else ""
+    return f"%{size}s{cell.suffix.replace('%', '%%')}"
 
 
 async def print_lines(call: Call, lines: Iterable[str]) -> None:
