@@ -1,6 +1,5 @@
 """The `rota` command's entry point."""
 
-import gc
 import posix
 import sys
 
@@ -15,7 +14,6 @@ def main() -> None:
         posix.execve(
             sys.executable, [sys.executable, "-EP", "-m", "rota", *sys.argv[1:]], environment
         )
-    gc.set_threshold(50_000)  # Little is garbage, and a long queue would be walked again and again.
     relay.main(sys.argv[1:])
 
 

@@ -37,6 +37,7 @@ _MOST_CONTROLLERS = 1024  # in one home
 def _begin(daemon: Daemon, is_shared: bool, most: int = 1) -> int:
     """Become the daemon, and return its number."""
     os.umask(0o077)
+    gc.set_threshold(50_000)  # Little is garbage, and a long queue would be walked again and again.
     claim(daemon.home)
     number = daemon.become(most)
     shims.write_all(daemon.home / COMMANDS_FOLDER, daemon.home)

@@ -64,7 +64,13 @@ class Relay:
 
     def run(self) -> int:
         if self.name in LOCAL_COMMANDS:
-            return self._offline().answer() or 0
+            import gc
+
+            gc.disable()  # Modules stay for good, so collections need never look at them.
+            offline = self._offline()
+            gc.freeze()
+            gc.enable()
+            return offline.answer() or 0
         in_job = b"ROTA_STEP" in posix.environ
         if in_job and self.name == "scontrol":
             # A job that requeues itself is sent SIGTERM before it has read the answer.

@@ -4,7 +4,7 @@ Every index follows from the records. A job enters them in `_index` and leaves t
 so a cluster loaded from the store is the same as the one that wrote it.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
@@ -74,7 +74,7 @@ class Cluster:
         self.jobs: dict[int, Job] = {}
         self.steps: defaultdict[int, dict[int, Step]] = defaultdict(dict)  # live ones, by job
         self.keyed: dict[bytes, int] = {}
-        self.live_counts = Counter[int]()  # of records, by uid
+        self.live_counts = defaultdict[int, int](int)  # of records, by uid
         self.families: dict[int, Family] = {}
         self.ledger = Ledger(config, self.hosts, snapshot.definitions, snapshot.spent)
         self.reservations, self.reservations_seen_at = dict(snapshot.reservations), 0.0

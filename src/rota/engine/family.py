@@ -1,6 +1,5 @@
 """The records of one array, and counts over them."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 from rota.model.job import LIVE, Job, State
@@ -14,7 +13,7 @@ class Family:
     records: dict[int, Job] = field(default_factory=dict)
     tasks: dict[int, Job] = field(default_factory=dict)  # the records of single tasks, by index
     groups: dict[int, Job] = field(default_factory=dict)  # the records that have `indexes`
-    states: Counter[State] = field(default_factory=Counter)
+    states: dict[State, int] = field(default_factory=lambda: dict.fromkeys(State, 0))
     promised: int = 0  # tasks that wait for their victims to leave
     expired: dict[int, Job] = field(default_factory=dict)
 
@@ -47,7 +46,7 @@ class Family:
 
     @property
     def is_live(self) -> bool:
-        return any(self.states[state] for state in LIVE)
+        return any(map(self.states.get, LIVE))
 
     @property
     def has_failures(self) -> bool:
