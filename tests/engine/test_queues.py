@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 
 from rota.engine import admission, control, forecast, nodes, reservations, turn
@@ -336,3 +338,13 @@ def test_a_name_of_allowed_characters_is_told_the_rule_that_it_breaks(name):
         world.do(reservations.put, Reservation(name, world.now, world.now + 60, ("n1",)))
     with pytest.raises(Refused, match=rule):
         world.manage(f"add account {name}")
+
+
+def test_what_a_listing_remembers_is_freed_without_a_collection():
+    world = World(machine("n1"))
+    jobs = [world.submit(exclusive=True) for _ in range(2)]
+    reasons = Reasons(world.cluster)
+    assert reasons.of(world.job(jobs[1])).word == "Resources"
+    kept = weakref.ref(reasons)
+    del reasons
+    assert kept() is None

@@ -1,6 +1,9 @@
 """Why jobs are not running, in Slurm's word and in plain words. Worked out only when asked."""
 
+import itertools
+from collections import defaultdict
 from typing import NamedTuple
+from weakref import proxy
 
 from rota.engine import gate
 from rota.engine.accounting.ledger import Standing
@@ -36,18 +39,19 @@ class Reasons:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self._of_leader = Memo[int, Reason](lambda leader: self.of(cluster.jobs[leader]))
-        self._obstacles = Memo(self._obstacle)
+        this = proxy(self)  # In a cycle, all that it remembers would wait for a rare collection.
+        self._of_leader = Memo[int, Reason](lambda leader: this.of(cluster.jobs[leader]))
+        self._obstacles = Memo[Shape, Reason | None](lambda shape: this._obstacle(shape))
+        self._limits = Memo[tuple[Standing, Terms], Reason | None](lambda key: this._limit(key))
         self._by_kind: dict[object, tuple[Reason | None]] = {}
         # A number stands for each kind, since that is quicker to look up.
-        numbers = Memo[object, int](lambda _: -len(numbers))
+        numbers = defaultdict[object, int](itertools.count(-1, -1).__next__)
         self._kinds = Memo[Spec, int](lambda spec: numbers[kind_of(spec)])
         self._next = {
             place[2]
             for line in cluster.scheduler.lines
             for place in cluster.waiting.backlog.first_in(line, 1)
         }
-        self._limits = Memo[tuple[Standing, Terms], Reason | None](self._limit)
 
     def of(self, job: Job) -> Reason:
         cluster = self.cluster

@@ -2,7 +2,7 @@
 
 import grp
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from math import ceil
 
 from msgspec.structs import replace
@@ -11,8 +11,7 @@ from rota.controller.call import Call, decode
 from rota.engine import control
 from rota.engine.cluster import Cluster
 from rota.engine.forecast import Estimate
-from rota.engine.memo import Memo
-from rota.engine.queues import Terms, kind_of
+from rota.engine.queues import Queues, Terms
 from rota.engine.reasons import PRIORITY, RESOURCES, Reason, Reasons
 from rota.engine.scheduling.shape import Demand, Shape
 from rota.model import filenames, hostlist
@@ -23,6 +22,8 @@ from rota.model.selector import Selector, Selectors, step_suffix
 from rota.model.spec import Spec
 from rota.model.units import format_memory
 from rota.slurm.clock import Clock
+
+_CACHED_SPECS = 4096
 
 # All of Slurm's states in its own order, since tools filter on states that Rota never gives.
 STATE_CODES = {
@@ -50,6 +51,14 @@ def group_name(gid: int) -> str:
         return str(gid)
 
 
+def _with_defaults(queues: Queues, spec: Spec) -> tuple[Spec, Terms]:
+    """Until it starts, a job shows the defaults of its first queue."""
+    terms = queues.terms(spec, spec.queues[0])
+    if (terms.request, terms.time_limit_s) != (spec.request, spec.time_limit_s):
+        spec = replace(spec, request=terms.request, time_limit_s=terms.time_limit_s)
+    return spec, terms
+
+
 class Listing:
     """What the rows of one listing share."""
 
@@ -60,16 +69,7 @@ class Listing:
         self.clock = Clock(call.environment)
         cluster.now = self.clock.now  # Reasons say how long is left.
         self.reasons, self.forecasts = Reasons(cluster), call.service.forecasts
-        self.with_defaults = Memo(self._with_defaults)
-        self._terms: dict[object, Terms] = {}
-
-    def _with_defaults(self, spec: Spec) -> tuple[Spec, Terms]:
-        """Until it starts, a job shows the defaults of its first queue."""
-        if (terms := self._terms.get(kind := kind_of(spec))) is None:
-            terms = self._terms[kind] = self.cluster.queues.terms(spec, spec.queues[0])
-        if (terms.request, terms.time_limit_s) != (spec.request, spec.time_limit_s):
-            spec = replace(spec, request=terms.request, time_limit_s=terms.time_limit_s)
-        return spec, terms
+        self.with_defaults = lru_cache(_CACHED_SPECS)(partial(_with_defaults, cluster.queues))
 
     @cached_property
     def housekeeping(self) -> dict[int, list[str]]:
@@ -145,7 +145,7 @@ class Facts:
     ) -> None:
         self.listing, self.job, self.step = listing, job, step
         self.run = run = run or job.run
-        self.spec, self._terms = (job.spec, None) if run else listing.with_defaults[job.spec]
+        self.spec, self._terms = (job.spec, None) if run else listing.with_defaults(job.spec)
 
     @property
     def step_suffix(self) -> str:
