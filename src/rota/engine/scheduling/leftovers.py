@@ -5,8 +5,10 @@ reservation for itself. Here one entry serves all sizes. As there, an entry may 
 and is corrected when a job tries it.
 """
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Mapping
+from itertools import compress, count
 from math import inf
 
 from rota.engine.scheduling.profile import Profile
@@ -18,6 +20,11 @@ from rota.engine.scheduling.vectors import CPU, NodeSet, Stock, amount, fits, me
 Entry = tuple[float, int, float, int, Stock]
 
 
+def _lengths(entries: list[Entry]) -> "array[float]":
+    """A little too long, so that rounding rules nothing out."""
+    return array("d", [end - start + 1 for start, _, end, _, _ in entries])
+
+
 class Leftovers:
     def __init__(self, timeline: Timeline, profiles: Mapping[int, Profile]) -> None:
         self._kinds, self._profiles = timeline.kind, profiles
@@ -27,6 +34,8 @@ class Leftovers:
             for time in profiles[node].changes()
             for entry in self._exact(time, node)
         )
+        # Most entries are too short for a job, and to read them side by side is far quicker.
+        self._lengths = _lengths(self._entries)
 
     def note(self, time: float, nodes: NodeSet) -> None:
         """Take in a moment at which a job might start on these nodes."""
@@ -47,9 +56,10 @@ class Leftovers:
         cpus = min(
             amount(kind.stock, CPU) - amount(kind.stock - n, CPU) for kind, n in compact.needs
         )
-        position = bisect_left(entries, (earliest,))
+        first, is_long_enough = bisect_left(entries, (earliest,)), float(duration_s).__le__
         while True:
-            for position in range(position, bisect_left(entries, (latest, inf))):  # noqa: B020
+            lengths = self._lengths[first : bisect_left(entries, (latest, inf))]
+            for position in compress(count(first), map(is_long_enough, lengths)):
                 start, node, end, spare, stock = entries[position]
                 if spare >= cpus and start + duration_s <= end and compact.nodes >> node & 1:
                     need = needs[self._kinds[node]]
@@ -59,13 +69,13 @@ class Leftovers:
                 return None
             if all(fits(need, s) for s in self._profiles[node].during(start, start + duration_s)):
                 return start, node
-            position = self._correct(start, node)
+            first = self._correct(start, node)
 
     def _correct(self, time: float, node: int) -> int:
         first = bisect_left(self._entries, (time, node))
-        self._entries[first : bisect_left(self._entries, (time, node + 1), first)] = self._exact(
-            time, node
-        )
+        stale = slice(first, bisect_left(self._entries, (time, node + 1), first))
+        self._entries[stale] = exact = self._exact(time, node)
+        self._lengths[stale] = _lengths(exact)
         return first
 
     def _exact(self, time: float, node: int) -> list[Entry]:
